@@ -168,6 +168,12 @@ fn stable_rate(samples: &VecDeque<Sample>, window: Duration, now: Timestamp) -> 
 }
 
 impl CapacityEstimate {
+    /// The estimate for a group that has never been measured, and has committed nothing for
+    /// `still_for`. Such groups may be very many, so none has an estimator.
+    pub fn idle(window: Duration, still_for: Duration) -> Self {
+        Self { still_for, stall_timeout: window * MIN_WINDOWS, ..Self::default() }
+    }
+
     /// The group's capacity, or why there is none. `waited` is how long the oldest uncommitted
     /// record of the topic in question has waited, if there is one.
     pub fn capacity_or_reason(

@@ -108,7 +108,7 @@ fn metadata_creates_a_topic_only_if_both_sides_allow_it() {
     assert_eq!(codes("num.partitions=3", false, "t"), [(3, 0)]);
     assert_eq!(codes("auto.create.topics.enable=false", true, "t"), [(3, 0)]);
     assert_eq!(codes("num.partitions=3", true, "../t"), [(17, 0)]);
-    assert_eq!(codes("num.partitions=100001", true, "t"), [(44, 0)]);
+    assert_eq!(codes("num.partitions=1000001", true, "t"), [(44, 0)]);
 }
 
 #[test]

@@ -28,8 +28,9 @@ pub struct GroupsConfig {
     /// This and `topic_segment_bytes` are those of `__consumer_offsets`, when it is created.
     pub topic_partitions: usize,
     pub topic_segment_bytes: usize,
-    pub max_groups: usize,
-    pub memory_bytes: usize,
+    pub max_groups: Option<usize>,
+    /// `None` stands for a share of the broker's memory.
+    pub memory_bytes: Option<usize>,
     /// How late a consumer must be before its lag is given a cause.
     pub lag_threshold: Duration,
     session_ms: BoundedSetting,
@@ -86,8 +87,8 @@ impl GroupsConfig {
             retention_check_interval: values.millis("offsets.retention.check.interval.ms"),
             topic_partitions: values.get("offsets.topic.num.partitions"),
             topic_segment_bytes: values.get("offsets.topic.segment.bytes"),
-            max_groups: values.get("sapwood.groups.max"),
-            memory_bytes: values.get("sapwood.groups.memory.bytes"),
+            max_groups: values.optional("sapwood.groups.max"),
+            memory_bytes: values.optional("sapwood.groups.memory.bytes"),
             lag_threshold: values.millis("sapwood.groups.lag.threshold.ms"),
             session_ms,
             heartbeat_ms,

@@ -226,9 +226,9 @@ pub const BROKER: &[Setting] = settings! {
     "group.initial.rebalance.delay.ms": Int(0, MAX) = "3000"
         => "An empty classic group's first rebalance ends when no member has joined for this long.";
     "group.max.size": Int(1, MAX) = "2147483647"
-        => "A classic group may have at most this many members, and never more than 10,000.";
+        => "A classic group may have at most this many members.";
     "group.consumer.max.size": Int(1, MAX) = "2147483647"
-        => "A consumer group may have at most this many members, and never more than 10,000.";
+        => "A consumer group may have at most this many members.";
     "group.consumer.session.timeout.ms": Int(1, MAX) = "45000"
         => "A group that does not set `consumer.session.timeout.ms` uses this value.";
     "group.consumer.min.session.timeout.ms": Int(1, MAX) = "45000"
@@ -321,18 +321,20 @@ pub const BROKER: &[Setting] = settings! {
     "sapwood.batch.expanded.max.bytes": Long(1024) = FOREVER
         => "A produced batch is refused if its records expand to more than this. Expanding takes \
             time but little memory, so by default there is no limit, as in Kafka.";
-    "sapwood.partitions.max": Int(1, MAX) = "100000"
+    "sapwood.partitions.max": Int(1, MAX) = "1000000"
         => "The broker holds at most this many partitions, over all topics.";
-    "sapwood.groups.max": Int(1, MAX) = "100000" => "The broker holds at most this many groups.";
-    "sapwood.groups.memory.bytes": Long(1 << 20) = "268435456"
-        => "All groups, with their members and offsets, may take this much memory on demand. New \
-            groups are refused once three quarters of it are in use.";
+    "sapwood.groups.max": Int(1, MAX)
+        => "The broker holds at most this many groups. By default, only their memory is limited.";
+    "sapwood.groups.memory.bytes": Long(1 << 20)
+        => "All groups, with their members and offsets, may take this much \
+            [memory](groups.md#memory) on demand. The default is half of `sapwood.memory.bytes`.";
     "sapwood.groups.lag.threshold.ms": Int(1000, 3_600_000) = "10000"
         => "A group's consumers count as behind, and the lag gets a cause, once records have waited \
             this much longer than the time between the group's commits.";
-    "sapwood.transactions.memory.bytes": Long(1 << 20) = "134217728"
-        => "All transactional ids, with the partitions in their transactions, may take this much \
-            memory on demand. New ids are refused once three quarters of it are in use.";
+    "sapwood.transactions.memory.bytes": Long(1 << 20)
+        => "All transactional ids, with their open transactions, may take this much \
+            [memory](transactions.md#limits) on demand. The default is half of \
+            `sapwood.memory.bytes`.";
     "sapwood.single.copy.accepted": Bool = "false"
         => "If true, the broker accepts any replication factor, for tools that insist on 3. It \
             still keeps only one copy.";

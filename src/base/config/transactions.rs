@@ -13,7 +13,8 @@ pub struct TransactionsConfig {
     /// This and `topic_segment_bytes` are those of `__transaction_state`, when it is created.
     pub topic_partitions: usize,
     pub topic_segment_bytes: usize,
-    pub memory_bytes: usize,
+    /// `None` stands for a share of the broker's memory.
+    pub memory_bytes: Option<usize>,
 }
 
 impl TransactionsConfig {
@@ -25,7 +26,7 @@ impl TransactionsConfig {
             expiry_check_interval: interval,
             topic_partitions: values.get("transaction.state.log.num.partitions"),
             topic_segment_bytes: values.get("transaction.state.log.segment.bytes"),
-            memory_bytes: values.get("sapwood.transactions.memory.bytes"),
+            memory_bytes: values.optional("sapwood.transactions.memory.bytes"),
         }
     }
 }

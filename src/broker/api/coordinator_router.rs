@@ -3,15 +3,24 @@
 
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
+use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot::{self, Receiver};
+use tokio::time::timeout;
 
 use super::Context;
 use crate::broker::shard::{Coordinator, TxnMessage, TxnResponse};
 use crate::coordinator::{
-    CoordinatorContext, GroupCoordinator, Reply, TransactionCoordinator, partition_of,
+    Claimant, CoordinatorContext, GroupCoordinator, Page, Reply, TransactionCoordinator,
+    partition_of,
 };
 use crate::kafka::protocol::ErrorCode;
+
+/// A listing reads from this many coordinators at once. Each page waits for its coordinator's write.
+const COORDINATORS_AT_ONCE: usize = 8;
+/// About what an entry of a listing takes, besides its id.
+const LISTED_BYTES: usize = 160;
 
 /// The answer to a request that is already queued at its coordinator, or has been refused.
 pub struct PendingAnswer<T>(Result<Receiver<T>, ErrorCode>);
@@ -55,8 +64,13 @@ impl<'a, C: Coordinator> CoordinatorRouter<'a, C> {
     /// Until FindCoordinator has created the coordinators' topic, clients are sent back to that
     /// request.
     pub fn new(cx: &'a Context, id: &str) -> Self {
+        Self::for_partition(cx, |partitions| partition_of(id, partitions))
+    }
+
+    /// `choose` picks the coordinator's partition, given how many there are.
+    fn for_partition(cx: &'a Context, choose: impl FnOnce(usize) -> usize) -> Self {
         let route = cx.shard.catalog().topic(C::TOPIC).map(|topic| {
-            let index = partition_of(id, topic.partitions.len());
+            let index = choose(topic.partitions.len());
             (cx.shard.owner(topic.partitions[index].placement), index as i32)
         });
         Self { cx, route: route.ok_or(ErrorCode::NOT_COORDINATOR), kind: PhantomData }
@@ -85,26 +99,68 @@ impl<'a, C: Coordinator> CoordinatorRouter<'a, C> {
     ) -> PendingAnswer<T> {
         let (reply, answer) = oneshot::channel();
         if let Ok((owner, partition)) = self.route {
-            let job = |coordinator: &mut C, cx: CoordinatorContext<'_>| job(coordinator, cx, reply);
+            let client = Claimant::new((self.cx.login.principal().as_str(), self.cx.peer));
+            let job = move |coordinator: &mut C, cx: CoordinatorContext<'_>| {
+                job(coordinator, CoordinatorContext { client, ..cx }, reply);
+            };
             self.cx.shard.tell(owner, move |shard| C::all_on(shard).post(partition, job)).await;
         }
         PendingAnswer(self.route.map(|_| answer))
     }
 }
 
-/// Joins the answers of all coordinators of a kind. It fails if any of them is unavailable.
-pub async fn ask_all<C: Coordinator, T: Send + 'static>(
-    cx: &Context,
-    ask: impl Fn(&mut C, CoordinatorContext<'_>) -> Vec<T> + Clone + Send + 'static,
-) -> Result<Vec<T>, ErrorCode> {
-    let mut all = Vec::new();
-    for shard in 0..cx.shard.inboxes.count() {
-        let answers = cx.shard.inboxes.ask_coordinators(shard, ask.clone()).await;
-        for answer in answers.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)? {
-            all.extend(PendingAnswer(Ok(answer)).answer().await?);
+/// What all coordinators of a kind have listed.
+pub struct Listing<T> {
+    pub items: Vec<T>,
+    /// How many coordinators were unavailable, or took too long.
+    pub unanswered: usize,
+}
+
+impl<T> Listing<T> {
+    pub fn if_complete(self) -> Result<Vec<T>, ErrorCode> {
+        if self.unanswered == 0 {
+            Ok(self.items)
+        } else {
+            Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
         }
     }
-    Ok(all)
+}
+
+/// Joins the pages that `read` gives on every coordinator of a kind. It is told the id after which
+/// each begins. The coordinators serve other requests in between, and may take `patience` for a page.
+pub async fn list_all<C: Coordinator, T: Send + 'static>(
+    cx: &Context,
+    patience: Duration,
+    read: impl Fn(&C, CoordinatorContext<'_>, Option<&str>) -> Page<T> + Clone + Send + 'static,
+) -> Listing<T> {
+    let _permit = C::all_on(&cx.shard).admit_listing(&cx.shard.memory).await;
+    let list_one = async |index: usize| {
+        let mut items = Vec::new();
+        let mut after: Option<String> = None;
+        loop {
+            let read = read.clone();
+            let router = CoordinatorRouter::<C>::for_partition(cx, |_| index);
+            let asking = router.ask(move |owner, cx| read(owner, cx, after.as_deref()));
+            let page = timeout(patience, async { asking.await.answer().await }).await.ok()?.ok()?;
+            items.extend(page.items);
+            after = page.next;
+            if after.is_none() {
+                return Some(items);
+            }
+        }
+    };
+    let count = cx.shard.catalog().topic(C::TOPIC).map_or(0, |topic| topic.partitions.len());
+    let mut lists =
+        stream::iter(0..count).map(|index| list_one(index)).buffered(COORDINATORS_AT_ONCE);
+    let mut listing = Listing { items: Vec::new(), unanswered: 0 };
+    let mut charge = cx.shard.memory.responses.charge(0);
+    while let Some(list) = lists.next().await {
+        listing.unanswered += usize::from(list.is_none());
+        let items = list.unwrap_or_default();
+        charge.grow(items.len() * LISTED_BYTES);
+        listing.items.extend(items);
+    }
+    listing
 }
 
 /// Queues `job` for each query, at the coordinator of the id that `id_of` finds in it. An id is

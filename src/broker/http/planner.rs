@@ -159,7 +159,8 @@ impl Reader {
 }
 
 fn estimate(observed: &Observations, group: &GroupLag) -> CapacityEstimate {
-    observed.groups.get(&group.group).copied().unwrap_or_default()
+    let idle = || CapacityEstimate::idle(observed.window, group.consumers.started);
+    observed.groups.get(&group.group).copied().unwrap_or_else(idle)
 }
 
 /// How long the oldest uncommitted record has waited, if there is one.

@@ -2,11 +2,19 @@
 //! has committed. The partitions turn those into bytes, and the planner's estimators take the
 //! result.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
 use super::Observer;
 use super::history::Record;
 use crate::base::Timestamp;
-use crate::catalog::Snapshot;
-use crate::coordinator::{ConsumerId, GroupActivity, WorkPeriod};
+use crate::broker::shard::Inboxes;
+use crate::catalog::{OFFSETS_TOPIC, Snapshot};
+use crate::coordinator::{ConsumerId, GroupActivity, WorkPeriod, partition_of};
 use crate::planner::capacity::{CapacityEstimate, GroupWindow};
 use crate::planner::sample::Sample;
 use crate::storage::Partition;
@@ -39,9 +47,18 @@ impl Observer {
             estimator.add(window, self.config.window, now);
             self.estimators.insert(group, estimator);
         }
-        // A group is known to be gone only if every coordinator has answered.
+        // If every coordinator has answered, the other groups are idle or gone. An idle one keeps its
+        // estimator only if that has measured something.
         if unanswered > 0 {
             self.estimators.append(&mut unreported);
+        }
+        let measured = unreported.iter().filter(|(_, known)| {
+            known.estimate.capacity.is_some() || known.estimate.floor.is_some()
+        });
+        for group in existing(&self.inboxes, catalog, measured.map(|(group, _)| group)).await {
+            let mut estimator = unreported.remove(&group).unwrap_or_default();
+            estimator.add(GroupWindow::default(), self.config.window, now);
+            self.estimators.insert(group, estimator);
         }
         self.estimators.values_mut().for_each(|each| each.expire(now, self.config.history));
 
@@ -56,6 +73,39 @@ impl Observer {
             }
         }
     }
+}
+
+/// Those of `groups` that exist, or whose coordinator does not answer.
+async fn existing<'a>(
+    inboxes: &Inboxes,
+    catalog: &Snapshot,
+    groups: impl Iterator<Item = &'a Arc<str>>,
+) -> Vec<Arc<str>> {
+    let Some(topic) = catalog.topic(OFFSETS_TOPIC) else { return Vec::new() };
+    let mut by_partition = BTreeMap::<_, Vec<_>>::new();
+    for group in groups {
+        by_partition
+            .entry(partition_of(group, topic.partitions.len()))
+            .or_default()
+            .push(group.clone());
+    }
+    let ask = async |(index, groups): (usize, Vec<Arc<str>>)| {
+        let (reply, answer) = oneshot::channel();
+        let mut found = groups.clone();
+        let sending =
+            inboxes.send(inboxes.owner(topic.partitions[index].placement), move |shard| {
+                shard.groups.post(index as i32, move |coordinator, _| {
+                    found.retain(|group| coordinator.contains(group));
+                    let _ = reply.send(found);
+                });
+            });
+        let asking = async {
+            sending.await;
+            answer.await.ok()
+        };
+        timeout(Inboxes::GATHER_TIMEOUT, asking).await.ok().flatten().unwrap_or(groups)
+    };
+    join_all(by_partition.into_iter().map(|part| ask(part))).await.concat()
 }
 
 /// Each member's id, and its sample for this window. It takes one of `sizes` for each range of the

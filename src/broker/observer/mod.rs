@@ -12,6 +12,7 @@ pub mod lag;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
@@ -36,8 +37,9 @@ pub struct Observations {
     pub topics: TopicHistories,
     /// Each partition's present rate, in bytes a second.
     pub inflows: FxHashMap<Uuid, Vec<f64>>,
-    /// What is known of each group's speed.
+    /// What is known of the speed of each group that is in use, or has been measured.
     pub groups: BTreeMap<Arc<str>, CapacityEstimate>,
+    pub window: Duration,
 }
 
 struct Observer {
@@ -103,6 +105,7 @@ impl Observer {
             topics: self.history.state.topics.clone(),
             inflows: self.inflows.present(),
             groups: groups.map(|(group, estimator)| (group.clone(), estimator.estimate)).collect(),
+            window: self.config.window,
         }
     }
 }

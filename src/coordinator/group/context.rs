@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::limits::MAX_GROUP_BYTES;
+use super::table::GroupTable;
 use crate::base::config::MemberTimeouts;
 use crate::coordinator::{CoordinatorContext, Headroom, Outbox};
 use crate::kafka::protocol::Versioned;
@@ -17,11 +18,12 @@ use crate::kafka::protocol::group_records::Key;
 pub struct GroupContext<'a> {
     pub coordinator: CoordinatorContext<'a>,
     pub group_id: &'a str,
+    pub table: &'a mut GroupTable,
     pub outbox: &'a mut Outbox,
     pub rng: &'a mut fastrand::Rng,
     /// The earliest deadline that the event has set.
     pub wake_by: Option<Instant>,
-    /// Whether the members may have changed, so that their memory must be counted again.
+    /// Whether the event has stored a record about the group or its members.
     pub members_changed: bool,
     /// How many rebalances the event has completed.
     pub rebalances: u64,

@@ -1,5 +1,5 @@
-//! The groups of one partition of `__consumer_offsets`. This file routes each request to its group,
-//! wakes groups at their deadlines, counts their memory, and removes those that have expired.
+//! The coordinator of one partition of `__consumer_offsets`. This file routes each request to its
+//! group, wakes groups at their deadlines, and follows the deletion of topics.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,19 +7,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::context::GroupContext;
-use super::limits::{ENTRY_BYTES, GROUP_BYTES};
+use super::groups::Groups;
+use super::limits::ENTRY_BYTES;
 use super::member::{MemberRef, sync_refusal};
 use super::membership::Membership;
 use super::offsets::{CommitOrigin, Offsets, ParsedCommit};
-use super::report::{ConsumersReport, GroupReport};
+use super::report::GroupReport;
 use super::state::Group;
-use super::{ConsumerId, GroupActivity, GroupLoader, Heartbeat, Join, decisions};
+use super::sweep::{Sweep, may_have_expired};
+use super::{ConsumerId, GroupActivity, GroupLoader, Heartbeat, Join};
 use crate::base::config::BrokerConfig;
-use crate::coordinator::lag::LastFindings;
-use crate::coordinator::timers::Timers;
+use crate::catalog::{Snapshot, TopicEvent, Version};
 use crate::coordinator::{
-    CoordinatorContext, CoordinatorState, Headroom, MemoryUse, Outbox, Reply,
+    CoordinatorContext, CoordinatorState, MemoryLimit, MemoryUse, Outbox, PAGE_ROWS, Page, Reply,
 };
 use crate::kafka::format::record::Record;
 use crate::kafka::format::transaction::{Marker, ProducerIdentity};
@@ -28,120 +28,69 @@ use crate::kafka::protocol::messages::*;
 
 /// The coordinator of the groups that hash to one partition of `__consumer_offsets`.
 pub struct GroupCoordinator {
-    outbox: Outbox,
-    entries: BTreeMap<Arc<str>, Box<Entry>>,
-    /// A group is woken at its earliest deadline even if that has been put off since, so a
-    /// heartbeat does not have to move a timer.
-    timers: Timers,
+    groups: Groups,
+    sweep: Sweep,
     /// For each producer id, the groups that have offsets in its open transaction.
     awaiting_marker: BTreeMap<i64, BTreeSet<Arc<str>>>,
-    /// The catalog's count of deleted topics when the offsets were last checked against it.
-    topic_deletions: Option<u64>,
-    bytes: usize,
-    rng: fastrand::Rng,
-}
-
-/// A group, with the coordinator's bookkeeping for it.
-#[derive(Default)]
-struct Entry {
-    name: Arc<str>,
-    group: Group,
-    /// The members' footprint. It is cached because adding it up visits every member.
-    members_bytes: usize,
-    rebalances: u64,
-    last_findings: Arc<LastFindings>,
-}
-
-impl Entry {
-    fn footprint(&self) -> usize {
-        let Self { name, group, members_bytes, .. } = self;
-        let contents = members_bytes + group.offsets.footprint(name) + group.throughput.footprint();
-        GROUP_BYTES + name.len() + contents
-    }
-
-    fn report(&self, cx: CoordinatorContext<'_>, with_owners: bool) -> GroupReport {
-        let Group { members, offsets, pace, .. } = &self.group;
-        GroupReport {
-            group: self.name.clone(),
-            rebalances: self.rebalances,
-            offsets: offsets.reports(cx.time),
-            owners: if with_owners { self.group.owners(cx.catalog) } else { BTreeMap::new() },
-            lost_records: offsets.lost_records().clone(),
-            consumers: ConsumersReport {
-                members: members.reports(cx.catalog),
-                has_only_offsets: members.has_only_offsets(),
-                rebalancing: members.rebalancing_since().map(|since| cx.time.duration_since(since)),
-                started: cx.time.duration_since(pace.started()),
-                commit_interval: pace.commit_interval(),
-                lag_threshold: cx.config.groups.lag_threshold,
-                last_findings: self.last_findings.clone(),
-            },
-        }
-    }
+    awaiting_bytes: usize,
+    /// The catalog against which the offsets' topics were last checked.
+    catalog_seen: Option<Version>,
 }
 
 impl CoordinatorState for GroupCoordinator {
     type Loader = GroupLoader;
 
+    fn loader(catalog: Arc<Snapshot>) -> GroupLoader {
+        GroupLoader::new(catalog)
+    }
+
     fn replay(loader: &mut GroupLoader, record: Record<'_>, open_producer: Option<i64>) -> bool {
         loader.replay(record.key.unwrap_or_default(), record.value, open_producer).is_ok()
     }
 
-    /// Keeps every stored group, whatever the limits are now.
     fn load(loader: GroupLoader, cx: CoordinatorContext<'_>, rng: fastrand::Rng) -> Self {
-        let (outbox, entries, awaiting_marker, topic_deletions, bytes) = Default::default();
-        let timers = Timers::new(cx.now, cx.config.groups.retention_check_interval);
-        let mut groups =
-            Self { outbox, entries, timers, awaiting_marker, topic_deletions, bytes, rng };
-        for (name, stored) in loader.0 {
-            stored.offsets.pending_producers().for_each(|id| groups.await_marker(id, &name));
-            let entry = Box::new(Entry { name: name.as_str().into(), ..Entry::default() });
-            groups.bytes += entry.footprint();
-            groups.entries.insert(entry.name.clone(), entry);
-            groups.update(cx, &name, |group, cx| {
-                *group = stored.restore(cx);
-                group.pace.start(cx.time);
-            });
-        }
-        groups
+        let open_producers = loader.open_producers();
+        let groups = loader.finish(cx, rng);
+        let (sweep, awaiting_marker, awaiting_bytes, catalog_seen) = Default::default();
+        let mut loaded = Self { groups, sweep, awaiting_marker, awaiting_bytes, catalog_seen };
+        open_producers.iter().for_each(|(producer_id, id)| loaded.await_marker(*producer_id, id));
+        loaded
     }
 
-    fn headroom(config: &BrokerConfig, used: MemoryUse) -> Headroom {
-        let mut headroom = Headroom::new(config.groups.memory_bytes, used.bytes);
-        headroom.allows_new_id &= used.count < config.groups.max_groups;
-        headroom
+    fn limit(config: &BrokerConfig, budget: usize) -> MemoryLimit {
+        let count = config.groups.max_groups.unwrap_or(usize::MAX);
+        MemoryLimit { count, bytes: config.groups.memory_bytes.unwrap_or(budget / 2) }
     }
 
     fn usage(&self) -> MemoryUse {
-        MemoryUse { count: self.entries.len(), bytes: self.bytes }
+        let usage = self.groups.usage();
+        MemoryUse { bytes: usage.bytes + self.awaiting_bytes, ..usage }
     }
 
     fn outbox(&mut self) -> &mut Outbox {
-        &mut self.outbox
+        &mut self.groups.outbox
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        self.timers.next_deadline(self.entries.is_empty())
+        self.groups.timers.next_deadline(self.usage().count == 0)
     }
 
     fn catch_up(&mut self, cx: CoordinatorContext<'_>) {
-        let deletions = cx.catalog.topic_deletions;
-        if self.topic_deletions.replace(deletions) != Some(deletions) {
-            for name in Vec::from_iter(self.entries.keys().cloned()) {
-                self.update(cx, &name, |group, cx| group.offsets.delete_orphans(cx));
-            }
+        self.follow_deletions(cx);
+        while let Some(name) = self.groups.timers.pop_due(cx.now) {
+            self.groups.update(cx, &name, |group, cx| group.members.expire(cx));
         }
-        while let Some(name) = self.timers.pop_due(cx.now) {
-            self.update(cx, &name, |group, cx| group.members.expire(cx));
+        if self.groups.timers.start_sweep(cx.now) {
+            self.sweep.start_expiry();
         }
-        if self.timers.start_sweep(cx.now) {
-            for name in Vec::from_iter(self.entries.keys().cloned()) {
-                self.update(cx, &name, Group::expire_offsets);
-                if self.find(&name).is_some_and(Group::is_unused) {
-                    self.remove(cx, &name, decisions::removed_group);
-                }
-            }
-        }
+    }
+
+    fn is_sweeping(&self) -> bool {
+        self.sweep.has_work(&self.groups)
+    }
+
+    fn sweep(&mut self, cx: CoordinatorContext<'_>) {
+        self.sweep.step(cx, &mut self.groups);
     }
 }
 
@@ -153,7 +102,7 @@ impl GroupCoordinator {
         reply: Reply<JoinGroupResponse>,
     ) {
         let name = join.request.group.clone();
-        self.update(cx, &name, |group, cx| group.members.join(cx, join, reply));
+        self.groups.update(cx, &name, |group, cx| group.members.join(cx, join, reply));
     }
 
     pub fn sync_group(
@@ -162,7 +111,7 @@ impl GroupCoordinator {
         request: &SyncGroupRequest,
         reply: Reply<SyncGroupResponse>,
     ) {
-        self.update(cx, &request.group, |group, cx| match &mut group.members {
+        self.groups.update(cx, &request.group, |group, cx| match &mut group.members {
             Membership::Classic(group) => group.sync(cx, request, reply),
             Membership::Consumer(group) => {
                 let response = group.classic_sync(cx, request).unwrap_or_else(sync_refusal);
@@ -173,7 +122,7 @@ impl GroupCoordinator {
 
     pub fn heartbeat(&mut self, cx: CoordinatorContext<'_>, beat: &HeartbeatRequest) -> ErrorCode {
         let sender = MemberRef::new(&beat.member_id, &beat.instance_id, beat.generation);
-        let outcome = self.update(cx, &beat.group, |group, cx| match &mut group.members {
+        let outcome = self.groups.update(cx, &beat.group, |group, cx| match &mut group.members {
             Membership::Classic(group) => group.heartbeat(cx, sender),
             Membership::Consumer(group) => group.classic_heartbeat(cx, sender),
         });
@@ -187,7 +136,7 @@ impl GroupCoordinator {
         name: &str,
         leaving: &[LeavingMember],
     ) -> Vec<ErrorCode> {
-        self.update(cx, name, |group, cx| group.members.leave(cx, leaving))
+        self.groups.update(cx, name, |group, cx| group.members.leave(cx, leaving))
     }
 
     pub fn consumer_group_heartbeat(
@@ -195,7 +144,8 @@ impl GroupCoordinator {
         cx: CoordinatorContext<'_>,
         beat: &Heartbeat,
     ) -> ConsumerGroupHeartbeatResponse {
-        self.update(cx, &beat.request.group, |group, cx| group.members.consumer_heartbeat(cx, beat))
+        self.groups
+            .update(cx, &beat.request.group, |group, cx| group.members.consumer_heartbeat(cx, beat))
             .unwrap_or_else(Into::into)
     }
 
@@ -242,8 +192,8 @@ impl GroupCoordinator {
         origin: CommitOrigin,
     ) -> Vec<TopicErrors> {
         let commit = ParsedCommit::new(cx, &mut request, origin);
-        if request.member_epoch < 0 || self.find(&request.group).is_some() {
-            self.update(cx, &request.group, |group, cx| group.commit(cx, &request, commit))
+        if request.member_epoch < 0 || self.groups.contains(&request.group) {
+            self.groups.update(cx, &request.group, |group, cx| group.commit(cx, &request, commit))
         } else if origin.version >= COMMITS_BY_EPOCH_FROM && origin.producer.is_none() {
             commit.refuse(ErrorCode::GROUP_ID_NOT_FOUND)
         } else {
@@ -254,15 +204,15 @@ impl GroupCoordinator {
     /// Applies or drops the offsets of the marker's transaction, and stores the marker.
     pub fn complete_transaction(&mut self, cx: CoordinatorContext<'_>, marker: Marker) {
         for name in self.awaiting_marker.remove(&marker.producer.id).unwrap_or_default() {
-            self.bytes -= ENTRY_BYTES + name.len();
-            self.update(cx, &name, |group, cx| group.offsets.apply_marker(cx.catalog, marker));
+            self.awaiting_bytes -= ENTRY_BYTES + name.len();
+            self.groups.update(cx, &name, |group, cx| group.offsets.apply_marker(cx, marker));
         }
-        self.outbox.store_transactional(marker.to_batch(cx.time));
+        self.groups.outbox.store_transactional(marker.to_batch(cx.time));
     }
 
     fn await_marker(&mut self, producer_id: i64, group: &str) {
         if self.awaiting_marker.entry(producer_id).or_default().insert(group.into()) {
-            self.bytes += ENTRY_BYTES + group.len();
+            self.awaiting_bytes += ENTRY_BYTES + group.len();
         }
     }
 
@@ -273,13 +223,17 @@ impl GroupCoordinator {
         query: CommitsQuery,
         require_stable: bool,
     ) -> Result<Vec<CommittedTopic>, ErrorCode> {
-        let Some(group) = self.find(&query.group) else {
-            return Ok(Offsets::default().fetch(query.topics, require_stable));
-        };
-        if let Membership::Consumer(members) = &group.members {
-            members.check_offset_fetch(query.member_id.as_deref(), query.member_epoch)?;
+        let table = &self.groups.table;
+        if !self.groups.contains(&query.group) {
+            return Ok(Offsets::default().fetch(table, query, require_stable));
         }
-        Ok(group.offsets.fetch(query.topics, require_stable))
+        let answer = self.groups.read(&query.group.clone(), |group| {
+            if let Membership::Consumer(members) = &group.members {
+                members.check_offset_fetch(query.member_id.as_deref(), query.member_epoch)?;
+            }
+            Ok(group.offsets.fetch(table, query, require_stable))
+        });
+        answer.expect("it exists")
     }
 
     pub fn offset_delete(
@@ -287,47 +241,63 @@ impl GroupCoordinator {
         cx: CoordinatorContext<'_>,
         request: OffsetDeleteRequest,
     ) -> Result<Vec<TopicErrors>, ErrorCode> {
-        self.find(&request.group).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
-        self.update(cx, &request.group, |group, cx| group.delete_offsets(cx, request.topics))
+        if !self.groups.contains(&request.group) {
+            return Err(ErrorCode::GROUP_ID_NOT_FOUND);
+        }
+        self.groups.update(cx, &request.group, |group, cx| group.delete_offsets(cx, request.topics))
     }
 
     pub fn delete_group(&mut self, cx: CoordinatorContext<'_>, name: &str) -> ErrorCode {
-        match self.find(name) {
+        match self.groups.read(name, |group| group.members.count()) {
             None => return ErrorCode::GROUP_ID_NOT_FOUND,
-            Some(group) if group.members.count() > 0 => return ErrorCode::NON_EMPTY_GROUP,
-            Some(_) => self.remove(cx, name, |_| ()),
+            Some(0) => self.groups.remove(cx, name, |_| ()),
+            Some(_) => return ErrorCode::NON_EMPTY_GROUP,
         }
         ErrorCode::NONE
     }
 
-    /// Removes a group that exists. `then` runs after its tombstones have been queued.
-    fn remove(&mut self, cx: CoordinatorContext<'_>, name: &str, then: fn(&mut GroupContext<'_>)) {
-        self.update(cx, name, |group, cx| {
-            group.store_tombstones(cx);
-            then(cx);
-        });
-        self.bytes -= self.entries.remove(name).expect("the caller has found it").footprint();
-        self.timers.cancel(name);
+    pub fn contains(&self, name: &str) -> bool {
+        self.groups.contains(name)
     }
 
     /// The groups with offsets that have expired by `cx.expiry`, and how many each has. Nothing is
     /// deleted.
-    pub fn expired_offsets(&mut self, cx: CoordinatorContext<'_>) -> Vec<(Arc<str>, usize)> {
-        let entries = self.entries.values_mut();
-        let counts = entries.map(|entry| (entry.name.clone(), entry.group.count_expired(cx)));
-        counts.filter(|(_, count)| *count > 0).collect()
+    pub fn expired_offsets(
+        &self,
+        cx: CoordinatorContext<'_>,
+        after: Option<&str>,
+    ) -> Page<(String, usize)> {
+        let table = &self.groups.table;
+        let mut items = Vec::new();
+        let next = table.walk(after, PAGE_ROWS, |found| {
+            if !may_have_expired(cx, found) {
+                return 0;
+            }
+            let count =
+                self.groups.read_found(found, |one| one.count_expired(cx, table, &found.id));
+            items.extend((count > 0).then(|| (found.id.clone(), count)));
+            found.offsets
+        });
+        Page { items, next }
     }
 
-    pub fn list_groups(&self) -> Vec<ListedGroup> {
-        self.entries.iter().map(|(name, entry)| entry.group.members.listed(name)).collect()
+    pub fn list_groups(&self, after: Option<&str>) -> Page<ListedGroup> {
+        let mut items = Vec::new();
+        let next = self.groups.table.walk(after, PAGE_ROWS, |found| {
+            self.groups.read_found(found, |group| {
+                items.push(group.members.listed(&found.id));
+                group.members.count()
+            })
+        });
+        Page { items, next }
     }
 
     /// Describes a classic group. The error is in Kafka's words, which its tools print.
     pub fn describe_group(&self, name: &str) -> Result<DescribedGroup, String> {
-        match self.members_of(name)? {
+        self.describe(name, |group| match &group.members {
             Membership::Classic(group) => Ok(group.describe()),
             Membership::Consumer(_) => Err(format!("Group {name} is not a classic group.")),
-        }
+        })
     }
 
     /// Describes a group of the consumer protocol. The error is in Kafka's words too.
@@ -336,19 +306,14 @@ impl GroupCoordinator {
         cx: CoordinatorContext<'_>,
         name: &str,
     ) -> Result<DescribedConsumers, String> {
-        match self.members_of(name)? {
+        self.describe(name, |group| match &group.members {
             Membership::Consumer(group) => Ok(group.describe(cx)),
             Membership::Classic(_) => Err(format!("Group {name} is not a consumer group.")),
-        }
+        })
     }
 
-    /// A report for each group. They name each partition's owner only if asked to.
-    pub fn reports(&self, cx: CoordinatorContext<'_>, with_owners: bool) -> Vec<GroupReport> {
-        self.entries.values().map(|entry| entry.report(cx, with_owners)).collect()
-    }
-
-    /// The reports of the groups that follow `after`, until they hold `limit` items or there are no
-    /// more groups.
+    /// The reports of the groups that follow `after` in the coordinator's own order. They end with
+    /// the one that brings their groups, offsets, members and assigned partitions to `limit`.
     pub fn reports_after(
         &self,
         cx: CoordinatorContext<'_>,
@@ -356,93 +321,65 @@ impl GroupCoordinator {
         limit: usize,
         with_owners: bool,
     ) -> Vec<GroupReport> {
-        use std::ops::Bound::{Excluded, Unbounded};
-        let rest = self.entries.range::<str, _>((after.map_or(Unbounded, Excluded), Unbounded));
-        let mut items = 0;
-        let reports = rest.map_while(|(_, entry)| {
-            let report = (items < limit).then(|| entry.report(cx, with_owners))?;
-            items += 1 + report.offsets.len() + report.consumers.members.len();
-            Some(report)
+        let mut reports = Vec::new();
+        self.groups.table.walk(after, limit, |found| {
+            let report = |group: &Group| self.groups.report(cx, &found.id, group, with_owners);
+            let report = self.groups.read_found(found, report);
+            let items = report.consumers.members.iter().map(|one| 1 + one.partitions.len()).sum();
+            reports.push(report);
+            items
         });
-        reports.collect()
+        reports
     }
 
     pub fn report(&self, cx: CoordinatorContext<'_>, name: &str) -> Option<GroupReport> {
-        Some(self.entries.get(name)?.report(cx, false))
+        self.groups.read(name, |group| self.groups.report(cx, name, group, false))
     }
 
-    /// What each group has done since the last call. Work that has lasted less than `at_least` is
-    /// kept for a later call.
+    /// What each live group has done since the last call. Work that has lasted less than `at_least`
+    /// is kept for a later call.
     pub fn take_activity(
         &mut self,
         cx: CoordinatorContext<'_>,
         at_least: Duration,
     ) -> Vec<(Arc<str>, GroupActivity)> {
-        let mut activities = Vec::new();
-        for entry in self.entries.values_mut() {
-            self.bytes -= entry.footprint();
-            let members = entry.group.members.consumer_ids();
-            let activity = entry.group.throughput.take(cx, at_least, &members);
-            activities.push((entry.name.clone(), activity));
-            self.bytes += entry.footprint();
-        }
-        activities
-    }
-
-    /// Runs one event on a group, then counts its memory and sets its timer. A group that does not
-    /// exist acts as an empty one, and is kept only if the event leaves it with a member or an
-    /// offset.
-    fn update<T>(
-        &mut self,
-        mut coordinator: CoordinatorContext<'_>,
-        group_id: &str,
-        event: impl FnOnce(&mut Group, &mut GroupContext<'_>) -> T,
-    ) -> T {
-        let mut created = None;
-        let existing = self.entries.get_mut(group_id);
-        let old_bytes = existing.as_ref().map(|entry| entry.footprint());
-        if existing.is_none() && !coordinator.headroom.allows_new_id {
-            coordinator.headroom = Headroom::default();
-        }
-        let blank = || Box::new(Entry { name: group_id.into(), ..Entry::default() });
-        let entry = existing.unwrap_or_else(|| created.insert(blank()));
-        self.outbox.allow_split();
-        let mut cx = GroupContext {
-            coordinator,
-            group_id,
-            outbox: &mut self.outbox,
-            rng: &mut self.rng,
-            wake_by: None,
-            members_changed: false,
-            rebalances: 0,
+        let live_ids = self.groups.live_ids();
+        let take = |name: Arc<str>| {
+            let activity = self.groups.update(cx, &name, |group, cx| {
+                group.throughput.take(**cx, at_least, &group.members.consumer_ids())
+            });
+            (name, activity)
         };
-        let members_before = entry.group.members.count();
-        let outcome = event(&mut entry.group, &mut cx);
-        if old_bytes.is_none() && entry.group.is_unused() {
-            return outcome;
-        }
-
-        entry.rebalances += cx.rebalances;
-        if old_bytes.is_none() || cx.rebalances > 0 || entry.group.members.count() != members_before
-        {
-            entry.group.pace.start(cx.time);
-        }
-        if cx.members_changed {
-            entry.members_bytes = entry.group.members.footprint(group_id);
-        }
-        self.bytes = self.bytes + entry.footprint() - old_bytes.unwrap_or(0);
-        if let Some(deadline) = cx.wake_by {
-            self.timers.wake_by(&entry.name, deadline);
-        }
-        self.entries.extend(created.map(|entry| (entry.name.clone(), entry)));
-        outcome
+        live_ids.into_iter().map(take).collect()
     }
 
-    fn find(&self, name: &str) -> Option<&Group> {
-        self.entries.get(name).map(|entry| &entry.group)
+    /// Hides the committed offsets of deleted topics, which the sweep then deletes. Pending ones are
+    /// few, and go at once.
+    fn follow_deletions(&mut self, cx: CoordinatorContext<'_>) {
+        let seen = self.catalog_seen.replace(cx.catalog.version());
+        let topics = &mut self.groups.table.topics;
+        if let Some(changes) = seen.and_then(|seen| cx.catalog.topic_changes_since(seen)) {
+            let mut has_deletion = false;
+            for change in changes {
+                topics.follow(cx.catalog, &change.name);
+                has_deletion |= change.event == TopicEvent::Deleted;
+            }
+            if !has_deletion {
+                return;
+            }
+        } else {
+            topics.follow_all(cx.catalog);
+        }
+        for name in BTreeSet::from_iter(self.awaiting_marker.values().flatten()) {
+            self.groups.update(cx, name, |group, cx| group.offsets.delete_pending_orphans(cx));
+        }
     }
 
-    fn members_of(&self, name: &str) -> Result<&Membership, String> {
-        Ok(&self.find(name).ok_or_else(|| format!("Group {name} not found."))?.members)
+    fn describe<T>(
+        &self,
+        name: &str,
+        describe: impl FnOnce(&Group) -> Result<T, String>,
+    ) -> Result<T, String> {
+        self.groups.read(name, describe).ok_or_else(|| format!("Group {name} not found."))?
     }
 }

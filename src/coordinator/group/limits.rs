@@ -2,10 +2,9 @@
 
 pub use crate::coordinator::memory::ENTRY_BYTES;
 
-/// The most members of a group, whatever the settings say. A join takes time in proportion to them.
-pub const MAX_MEMBERS: usize = 10_000;
-/// The most ids that a classic group has given out and not yet seen again. The oldest is forgotten.
-pub const MAX_PENDING_MEMBERS: usize = 1024;
+/// The size of the ids that a classic group has given out and not yet seen again. Beyond it, the
+/// oldest is forgotten. It has room for as many ids as the group has for members.
+pub const MAX_PENDING_BYTES: usize = MAX_GROUP_BYTES / 8;
 /// The size of one member's protocols. Kafka allows a whole group this much, since the group's
 /// record must fit `message.max.bytes`.
 pub const MAX_MEMBER_BYTES: usize = 1 << 20;
@@ -17,16 +16,11 @@ pub const MAX_GROUP_BYTES: usize = 32 << 20;
 /// The most protocols, which are assignors, that a classic member may offer.
 pub const MAX_PROTOCOLS: usize = 32;
 /// The size of the records of one OffsetCommit.
-pub const MAX_COMMIT_BYTES: usize = 16 << 20;
-/// The most distinct patterns in a group. Each is matched against every topic when the topics
-/// change.
-pub const MAX_PATTERNS: usize = 64;
+pub const MAX_COMMIT_BYTES: usize = 32 << 20;
 /// The most pairs of a member and a topic that it reads. The assignor takes time in proportion.
 pub const MAX_SUBSCRIPTIONS: usize = 2_000_000;
 
-/// What a group counts for, besides its name and contents.
+/// What a live group counts for, besides its name and contents.
 pub const GROUP_BYTES: usize = 1024;
 /// What a member counts for, besides its strings and bytes.
 pub const MEMBER_BYTES: usize = 1024;
-/// What a topic in which a group has offsets counts for, besides those offsets.
-pub const TOPIC_BYTES: usize = 1024;

@@ -14,14 +14,15 @@
 //! The total therefore rises only when a log's start passes the group.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::base::Offset;
 use crate::storage::Bounds;
 
 /// The lost records that have been carried over for each topic since the group was loaded.
-#[derive(Clone, Default)]
-pub struct LostRecords(BTreeMap<Arc<str>, i64>);
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct LostRecords(BTreeMap<String, i64>);
 
 impl LostRecords {
     /// How many offsets from `committed` on have been deleted. Markers and aborted records at their
@@ -36,16 +37,18 @@ impl LostRecords {
     }
 
     /// Carries over the gap that is closed when a partition's committed offset changes.
-    pub(super) fn carry_over(&mut self, topic: &Arc<str>, log: Bounds, old: Offset, new: Offset) {
+    pub(super) fn carry_over(&mut self, topic: &str, log: Bounds, old: Offset, new: Offset) {
         let closed = Self::gap(old, log) - Self::gap(new, log);
         if closed != 0 {
-            let carried = self.0.entry(topic.clone()).or_default();
+            let carried = self.0.entry(topic.into()).or_default();
             *carried = carried.saturating_add(closed);
         }
     }
 
-    /// Forgets a topic in which the group no longer has an offset.
-    pub(super) fn forget(&mut self, topic: &str) {
-        self.0.remove(topic);
+    /// Forgets a topic, if the group no longer has an offset in it.
+    pub(super) fn forget_unless(&mut self, topic: &str, has_offsets: impl FnOnce() -> bool) {
+        if self.0.contains_key(topic) && !has_offsets() {
+            self.0.remove(topic);
+        }
     }
 }

@@ -1,11 +1,12 @@
 //! What the members of both kinds of group have in common: JoinGroup, and how a request names them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
 use super::context::GroupContext;
 use super::limits::{ENTRY_BYTES, MAX_MEMBER_BYTES, MAX_PROTOCOLS};
+use super::members::{GroupMember, Members, Mentions};
 use crate::base::{PartitionId, Uuid};
 use crate::catalog::Snapshot;
 use crate::kafka::protocol::ErrorCode;
@@ -38,14 +39,11 @@ impl<'a> MemberRef<'a> {
     }
 
     /// Finds the member, unless another has taken its instance id. The epoch is not checked.
-    pub fn find<M: StaticMember>(
-        self,
-        members: &mut BTreeMap<String, M>,
-    ) -> Result<&mut M, ErrorCode> {
+    pub fn find<M: GroupMember>(self, members: &mut Members<M>) -> Result<&mut M, ErrorCode> {
         if let Some(instance_id) = self.instance_id
             && members.get(self.id).and_then(M::instance_id) != Some(instance_id)
         {
-            static_member_id(members, instance_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+            members.static_id(instance_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
             return Err(ErrorCode::FENCED_INSTANCE_ID);
         }
         members.get_mut(self.id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
@@ -98,14 +96,14 @@ impl Join {
 
     /// The id of the member that this join replaces: the sender itself, or the earlier holder of
     /// its instance id. `None` means that the sender is not a member yet.
-    pub(super) fn replaced_id<M: StaticMember>(
+    pub(super) fn replaced_id<M: GroupMember>(
         &self,
-        members: &mut BTreeMap<String, M>,
+        members: &mut Members<M>,
     ) -> Result<Option<String>, ErrorCode> {
         let JoinGroupRequest { member_id, instance_id, .. } = &self.request;
         match instance_id {
             Some(name) if member_id.is_empty() => {
-                return Ok(static_member_id(members, name).cloned());
+                return Ok(members.static_id(name).cloned());
             }
             None if member_id.is_empty() || !members.contains_key(member_id) => return Ok(None),
             _ => MemberRef::new(member_id, instance_id, -1).find(members)?,
@@ -126,42 +124,39 @@ pub fn protocols_bytes(protocols: &[Protocol]) -> usize {
     protocols.iter().map(|one| ENTRY_BYTES + one.name.len() + one.metadata.len()).sum()
 }
 
-/// The names of those protocols among `offered` that each of `others` offers too.
-pub fn shared_protocols<'a, 'b>(
-    offered: &'a [Protocol],
-    others: impl Iterator<Item = &'b [Protocol]>,
-) -> Vec<&'a str> {
-    let mut names: Vec<_> = offered.iter().map(|protocol| protocol.name.as_str()).collect();
-    others.for_each(|theirs| names.retain(|name| theirs.iter().any(|other| other.name == *name)));
-    names
+/// The protocols that a group's classic members offer.
+#[derive(Default, PartialEq)]
+pub struct Offers {
+    pub members: usize,
+    protocols: Mentions,
 }
 
-/// A member that may be static: one with a `group.instance.id`, which keeps its place when it
-/// restarts.
-pub trait StaticMember {
-    fn instance_id(&self) -> Option<&str>;
-}
+impl Offers {
+    /// Counts one member's offer in or out, as `sign` says.
+    pub fn count(&mut self, offered: &[Protocol], sign: isize) {
+        self.members = self.members.strict_add_signed(sign);
+        for name in BTreeSet::from_iter(offered.iter().map(|protocol| &protocol.name)) {
+            self.protocols.count(name, sign);
+        }
+    }
 
-/// The member id of the static member with this instance id.
-pub fn static_member_id<'a>(
-    members: &'a BTreeMap<String, impl StaticMember>,
-    instance_id: &str,
-) -> Option<&'a String> {
-    members.iter().find(|(_, member)| member.instance_id() == Some(instance_id)).map(|(id, _)| id)
+    /// The names of those protocols among `offered` that every member offers too.
+    pub fn shared<'a>(&self, offered: &'a [Protocol]) -> Vec<&'a str> {
+        let names = offered.iter().map(|protocol| protocol.name.as_str());
+        names.filter(|name| self.protocols.of(name) == self.members).collect()
+    }
 }
 
 /// The id of each member that a LeaveGroup names. An operator may name one by its instance id
 /// alone.
 pub fn find_leaving(
-    members: &BTreeMap<String, impl StaticMember>,
+    members: &Members<impl GroupMember>,
     leaving: &[LeavingMember],
 ) -> Vec<Result<String, ErrorCode>> {
-    let statics = members.iter().filter_map(|(id, member)| Some((member.instance_id()?, id)));
-    let statics = BTreeMap::from_iter(statics);
     let mut gone = BTreeSet::new();
     let find = |LeavingMember { member_id, instance_id, .. }: &LeavingMember| {
         let id = match instance_id {
-            Some(instance_id) => statics.get(instance_id.as_str()).copied(),
+            Some(instance_id) => members.static_id(instance_id),
             None => members.get_key_value(member_id).map(|(id, _)| id),
         };
         let id = id.filter(|id| !gone.contains(id)).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;

@@ -2,6 +2,7 @@
 //! members pass through here, since they can make the group change its protocol.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
@@ -9,6 +10,7 @@ use super::ConsumerId;
 use super::classic::ClassicGroup;
 use super::consumer::{ConsumerGroup, Heartbeat};
 use super::context::GroupContext;
+use super::idle::EmptyGroup;
 use super::member::{Join, join_refusal};
 use super::report::MemberReport;
 use crate::base::Timestamp;
@@ -16,6 +18,10 @@ use crate::catalog::Snapshot;
 use crate::coordinator::Reply;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Refusal};
+
+/// Looking for overdue members visits them all. So a group looks again only after this long for each
+/// member, which is a tenth of a second if it has 10,000.
+const PAUSE_FOR_EACH_MEMBER: Duration = Duration::from_micros(10);
 
 pub enum Membership {
     /// A group that only keeps offsets is classic too, as in Kafka.
@@ -29,7 +35,42 @@ impl Default for Membership {
     }
 }
 
+impl From<EmptyGroup> for Membership {
+    fn from(empty: EmptyGroup) -> Self {
+        match empty {
+            EmptyGroup::Unrecorded => Self::default(),
+            EmptyGroup::Classic { protocol_type, generation, since } => {
+                let protocol_type = protocol_type.unwrap_or_else(|| CONSUMER_PROTOCOL.into());
+                Self::Classic(ClassicGroup::empty(protocol_type, generation, since))
+            }
+            EmptyGroup::Consumer { epoch, target_epoch } => {
+                Self::Consumer(ConsumerGroup::empty(epoch, target_epoch))
+            }
+        }
+    }
+}
+
 impl Membership {
+    /// Whether it has no members, and expects none.
+    pub fn is_unused(&self) -> bool {
+        match self {
+            Self::Classic(group) => group.is_unused(),
+            Self::Consumer(_) => self.count() == 0,
+        }
+    }
+
+    /// All that need be kept of it, if it is unused.
+    pub fn to_empty(&self) -> Option<EmptyGroup> {
+        match self {
+            _ if !self.is_unused() => None,
+            Self::Classic(group) => {
+                let since = group.empty_since()?;
+                Some(EmptyGroup::classic(group.protocol_type(), group.generation(), since))
+            }
+            Self::Consumer(group) => Some(group.to_empty()),
+        }
+    }
+
     pub fn count(&self) -> usize {
         match self {
             Self::Classic(group) => group.members().len(),
@@ -143,15 +184,17 @@ impl Membership {
             Self::Consumer(group) => group.expire(cx),
         }
         self.downgrade_if_due(cx);
-        cx.wake_by = match self {
+        let next_deadline = match self {
             Self::Classic(group) => group.next_deadline(),
             Self::Consumer(group) => group.next_deadline(),
         };
+        let earliest = cx.now + PAUSE_FOR_EACH_MEMBER * self.count() as u32;
+        cx.wake_by = next_deadline.map(|deadline| deadline.max(earliest));
     }
 
     /// The topics that any member subscribes to, or `None` if a classic member's metadata is
     /// opaque.
-    pub fn subscribed_topics(&mut self, catalog: &Snapshot) -> Option<BTreeSet<String>> {
+    pub fn subscribed_topics(&self, catalog: &Snapshot) -> Option<BTreeSet<String>> {
         match self {
             Self::Classic(group) => group.subscribed_topics(),
             Self::Consumer(group) => Some(group.subscribed_topics(catalog)),

@@ -1,19 +1,21 @@
-//! One group's committed offsets: committing, fetching and deleting them, and counting their
-//! memory.
+//! One group's offsets: committing, fetching and deleting them. The committed ones lie in the
+//! coordinator's table, and only those that wait for a transaction are kept with the group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::context::GroupContext;
 use super::decisions::{self, Deleted};
-use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
+use super::limits::MAX_COMMIT_BYTES;
 use super::lost_records::LostRecords;
-use super::pending_offsets::{Circumstances, Commit, PendingOffsets};
+use super::pace::Pace;
+use super::pending_offsets::{Circumstances, Commit, PENDING_BYTES, PendingOffsets};
 use super::report::OffsetReport;
+use super::table::{Committed, GroupTable, OffsetRow};
 use super::throughput::{ConsumerId, ConsumerPosition};
-use crate::base::{Offset, PartitionId, Timestamp, Uuid};
+use crate::base::{Offset, PartitionId, Timestamp};
 use crate::catalog::Snapshot;
 use crate::coordinator::CoordinatorContext;
 use crate::coordinator::lag::Progress;
@@ -25,23 +27,13 @@ use crate::kafka::protocol::{ErrorCode, Versioned};
 
 /// Like any negative offset, this says that nothing is committed.
 const NO_OFFSET: Offset = Offset(-1);
+/// At most what an offset's record takes, besides its strings.
+const RECORD_BYTES: usize = 64;
 
 #[derive(Default)]
 pub struct Offsets {
-    by_topic: BTreeMap<Arc<str>, BTreeMap<i32, Committed>>,
-    /// The number of offsets in `by_topic`.
-    count: usize,
-    /// The length of those offsets' metadata and topic names.
-    text_bytes: usize,
-    pending: PendingOffsets,
-    lost_records: LostRecords,
-}
-
-struct Committed {
-    value: CommitValue,
-    /// When the offset last changed.
-    moved: Timestamp,
-    circumstances: Circumstances,
+    pub pending: PendingOffsets,
+    pub lost_records: LostRecords,
 }
 
 /// How a commit reached the coordinator.
@@ -128,37 +120,21 @@ impl ParsedCommit {
 }
 
 impl Offsets {
-    pub fn is_empty(&self) -> bool {
-        self.count == 0 && !self.has_pending()
+    pub fn is_empty(&self, table: &GroupTable, group_id: &str) -> bool {
+        self.pending.is_empty() && table.offsets(group_id).next().is_none()
     }
 
-    /// Whether an open transaction has offsets for the group.
-    pub fn has_pending(&self) -> bool {
-        self.pending.count() > 0
-    }
-
-    pub fn pending_producers(&self) -> impl Iterator<Item = i64> {
-        self.pending.iter().map(|(producer_id, _)| *producer_id)
-    }
-
-    pub fn lost_records(&self) -> &LostRecords {
-        &self.lost_records
-    }
-
-    /// Each offset counts the group's id too, since the tombstone that deletes it will hold the id.
-    pub fn footprint(&self, group_id: &str) -> usize {
-        let entries = (self.count + self.pending.count()) * (ENTRY_BYTES + group_id.len());
-        entries + self.by_topic.len() * TOPIC_BYTES + self.text_bytes + self.pending.text_bytes()
-    }
-
-    /// Stores the offsets that fit, all in one batch. An offset that the group already has can be
-    /// moved even when memory is full.
-    pub fn commit(&mut self, cx: &mut GroupContext<'_>, parsed: ParsedCommit) -> Vec<TopicErrors> {
+    /// Stores the offsets that fit, all in one batch, and tells `pace` of them. An offset that the
+    /// group already has can be moved even when memory is full.
+    pub fn commit(
+        &mut self,
+        cx: &mut GroupContext<'_>,
+        parsed: ParsedCommit,
+        pace: &mut Pace,
+    ) -> Vec<TopicErrors> {
         let group_id = cx.group_id;
-        let size = |topic: &str, value: &CommitValue| {
-            ENTRY_BYTES + group_id.len() + topic.len() + value.metadata.len()
-        };
-        let sizes = parsed.commits.iter().map(|commit| size(&commit.topic, &commit.value));
+        let strings = |commit: &Commit| commit.topic.len() + commit.value.metadata.len();
+        let sizes = parsed.commits.iter().map(|one| RECORD_BYTES + group_id.len() + strings(one));
         if sizes.sum::<usize>() > MAX_COMMIT_BYTES {
             return parsed.refuse(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
         }
@@ -166,128 +142,115 @@ impl Offsets {
             parsed;
         let answers = response.iter_mut().flat_map(|topic| &mut topic.partitions);
         let answers = answers.filter(|answer| !answer.error.is_error());
-        let bytes_before = self.footprint(group_id);
+        let mut grown = 0;
+        let mut previous = None;
+        let mut is_rewound = false;
         let mut transactional = Vec::new();
         for (commit, answer) in commits.into_iter().zip(answers) {
             let Commit { topic, partition, value, .. } = &commit;
-            let old_size = self.get(topic, *partition).map(|old| size(topic, old));
-            // A transaction's offset is kept beside the old one until its marker comes.
-            let freed = old_size.filter(|_| producer.is_none()).unwrap_or(0);
-            let growth = size(topic, value).saturating_sub(freed);
-            let limit = bytes_before + cx.headroom.bytes(old_size.is_none());
-            if growth > 0 && self.footprint(group_id) + growth > limit {
+            let old = cx.table.offset(group_id, topic, *partition);
+            let replaces_orphan = old.as_ref().is_some_and(|old| old.is_orphan);
+            let old = old.filter(|old| !old.is_orphan).map(|old| old.value);
+            previous = previous.max(old.map(|old| old.time));
+            is_rewound |= old.is_some_and(|old| value.offset < old.offset);
+            let growth = match old {
+                // A transaction's offset is kept beside the old one until its marker comes.
+                _ if producer.is_some() => PENDING_BYTES + group_id.len() + value.metadata.len(),
+                None => GroupTable::offset_bytes(group_id) + value.metadata.len(),
+                Some(old) => value.metadata.len().saturating_sub(old.metadata.len()),
+            };
+            if growth > 0 && grown + growth > cx.headroom.bytes(old.is_none()) {
                 answer.error = ErrorCode::INVALID_COMMIT_OFFSET_SIZE;
                 continue;
             }
+            grown += growth;
+            let old_offset = old.map_or(NO_OFFSET, |old| old.offset);
             let key = commit_key(group_id, topic, *partition);
-            let is_expiring = value.expires != Timestamp::NONE;
-            let version = if is_expiring { EXPIRING_COMMIT_VERSION } else { COMMIT_VERSION };
-            if producer.is_some() {
-                transactional.push((key, Some(value.encode(version))));
+            if let Some(producer) = producer {
+                // If the sweep wrote the orphan's tombstone later, that would delete this offset too.
+                if replaces_orphan {
+                    self.delete(cx, topic, *partition);
+                }
+                transactional.push((key, Some(encode(value))));
+                self.pending.add(producer.id, commit);
             } else {
-                cx.outbox.store(key, Some(value.encode(version)));
-                self.count_losses(cx.catalog, topic, *partition, value.offset);
+                cx.outbox.store(key, Some(encode(value)));
+                self.count_losses(cx.catalog, topic, *partition, old_offset, value.offset);
+                self.pending.remove(topic, *partition);
+                cx.table.put_offset(cx.coordinator.catalog, group_id, &commit);
             }
-            self.insert(producer.map(|producer| producer.id), commit);
         }
         if let Some(producer) = producer.filter(|_| !transactional.is_empty()) {
             let batch = batch_of(&transactional, cx.time, producer.into());
             cx.outbox.store_transactional(batch.in_transaction());
         }
+        if is_rewound {
+            pace.start(cx.time);
+        } else if let Some(previous) = previous {
+            pace.record(cx.time, previous);
+        }
         response
     }
 
-    /// Sets an offset in memory. With a producer's id, it waits for that producer's marker.
-    pub fn insert(&mut self, producer_id: Option<i64>, commit: Commit) {
-        if let Some(producer_id) = producer_id {
-            return self.pending.add(producer_id, commit);
-        }
-        self.pending.remove(&commit.topic, commit.partition);
-        self.put(commit);
-    }
-
-    pub fn apply_marker(&mut self, catalog: &Snapshot, marker: Marker) {
+    pub fn apply_marker(&mut self, cx: &mut GroupContext<'_>, marker: Marker) {
         for commit in self.pending.complete(marker.producer.id, marker.decision) {
-            self.count_losses(catalog, &commit.topic, commit.partition, commit.value.offset);
-            self.put(commit);
+            let old = committed_offset(cx, &commit.topic, commit.partition);
+            self.count_losses(
+                cx.catalog,
+                &commit.topic,
+                commit.partition,
+                old,
+                commit.value.offset,
+            );
+            cx.table.put_offset(cx.coordinator.catalog, cx.group_id, &commit);
         }
     }
 
-    /// Call this just before the partition's offset changes to `new`.
-    fn count_losses(&mut self, catalog: &Snapshot, name: &str, index: i32, new: Offset) {
-        if let Some(topic) = catalog.topic(name)
-            && let Some(partition) = topic.partition(index)
-        {
-            let old = self.get(name, index).map_or(NO_OFFSET, |value| value.offset);
-            self.lost_records.carry_over(&topic.name, partition.bounds(), old, new);
+    fn count_losses(
+        &mut self,
+        catalog: &Snapshot,
+        name: &str,
+        index: i32,
+        old: Offset,
+        new: Offset,
+    ) {
+        if let Some(partition) = catalog.topic(name).and_then(|topic| topic.partition(index)) {
+            self.lost_records.carry_over(name, partition.bounds(), old, new);
         }
     }
 
-    fn put(&mut self, Commit { topic, partition, value, circumstances }: Commit) {
-        let name_bytes = topic.len();
-        self.count += 1;
-        self.text_bytes += name_bytes + value.metadata.len();
-        let partitions = self.by_topic.entry(topic).or_default();
-        let same = partitions.get(&partition).filter(|old| old.value.offset == value.offset);
-        let moved = same.map_or(value.time, |old| old.moved);
-        if let Some(old) = partitions.insert(partition, Committed { value, moved, circumstances }) {
-            self.count -= 1;
-            self.text_bytes -= name_bytes + old.value.metadata.len();
-        }
-    }
-
-    /// Removes a partition's offset from memory, with any pending ones. Returns whether it had any.
-    pub fn remove(&mut self, topic: &str, partition: i32) -> bool {
-        let was_pending = self.pending.remove(topic, partition);
-        let Some(partitions) = self.by_topic.get_mut(topic) else { return was_pending };
-        let Some(old) = partitions.remove(&partition) else { return was_pending };
-        if partitions.is_empty() {
-            self.by_topic.remove(topic);
-            self.lost_records.forget(topic);
-        }
-        self.count -= 1;
-        self.text_bytes -= topic.len() + old.value.metadata.len();
-        true
-    }
-
-    /// Removes a partition's offset, and stores its tombstone.
+    /// Removes a partition's offset with any pending ones, and stores its tombstone.
     pub fn delete(&mut self, cx: &mut GroupContext<'_>, topic: &str, partition: i32) {
-        self.count_losses(cx.catalog, topic, partition, NO_OFFSET);
-        if self.remove(topic, partition) {
+        let old = committed_offset(cx, topic, partition);
+        self.count_losses(cx.catalog, topic, partition, old, NO_OFFSET);
+        let was_pending = self.pending.remove(topic, partition);
+        if cx.table.remove_offset(cx.group_id, topic, partition) || was_pending {
+            self.lost_records.forget_unless(topic, || cx.table.has_offsets_in(cx.group_id, topic));
             // One event can delete more offsets than a batch holds.
             cx.outbox.allow_split();
             cx.outbox.store(commit_key(cx.group_id, topic, partition), None);
         }
     }
 
-    pub fn count_where(&self, test: impl OffsetFilter) -> usize {
-        self.iter().filter(|(topic, _, value)| test(topic, value)).count()
-    }
-
-    /// Commits the offsets that pass `test` again, with the present date.
-    pub fn renew_where(&mut self, cx: &mut GroupContext<'_>, test: impl OffsetFilter) {
-        // A later commit would override one that is waiting in a transaction.
-        if self.has_pending() {
-            return;
-        }
-        for (topic, partitions) in &mut self.by_topic {
-            for (partition, Committed { value, .. }) in partitions {
-                if value.expires == Timestamp::NONE && test(topic, value) {
-                    value.time = cx.time;
-                    // A renewal moves no offset, so it need not share a batch with any other.
-                    cx.outbox.allow_split();
-                    let key = commit_key(cx.group_id, topic, *partition);
-                    cx.outbox.store(key, Some(value.encode(COMMIT_VERSION)));
-                }
-            }
-        }
-    }
-
-    /// Deletes the offsets of each partition whose committed or pending offset passes `test`.
+    /// Deletes the committed offsets that pass `test`.
     pub fn delete_where(&mut self, cx: &mut GroupContext<'_>, test: impl OffsetFilter) -> Deleted {
-        let pending = self.pending.iter().map(|(_, one)| (&one.topic, one.partition, &one.value));
-        let found = self.iter().chain(pending).filter(|(topic, _, value)| test(topic, value));
-        let found: Vec<_> = found.map(|(topic, index, _)| (topic.clone(), index)).collect();
+        let found = cx.table.offsets(cx.group_id).filter(test);
+        let found = found.map(|row| (row.topic.clone(), row.partition)).collect();
+        self.delete_each(cx, found)
+    }
+
+    /// Deletes the offsets of each partition that has a pending one that passes `test`.
+    pub fn delete_pending_where(
+        &mut self,
+        cx: &mut GroupContext<'_>,
+        test: impl Fn(&Commit) -> bool,
+    ) -> Deleted {
+        let found = self.pending.iter().filter(|commit| test(commit));
+        let found = found.map(|commit| (commit.topic.clone(), commit.partition)).collect();
+        self.delete_each(cx, found)
+    }
+
+    fn delete_each(&mut self, cx: &mut GroupContext<'_>, found: Vec<(Arc<str>, i32)>) -> Deleted {
         found.iter().for_each(|(topic, index)| self.delete(cx, topic, *index));
         Deleted {
             offsets: found.len(),
@@ -295,90 +258,135 @@ impl Offsets {
         }
     }
 
-    /// Deletes the offsets of deleted topics. The id tells a topic from a later one of the same
-    /// name.
+    /// Deletes the committed offsets of deleted topics.
     pub fn delete_orphans(&mut self, cx: &mut GroupContext<'_>) {
-        let catalog = cx.catalog;
-        let deleted = self.delete_where(cx, |name, value| {
-            let id = value.topic_id.filter(|id| *id != Uuid::ZERO);
-            catalog.topic(name).is_none_or(|topic| id.is_some_and(|id| id != topic.id))
-        });
+        let deleted = self.delete_where(cx, |row| row.is_orphan);
         decisions::deleted_orphans(cx, deleted);
     }
 
-    /// Answers OffsetFetch for the partitions `asked`, or with `None` for all. An offset is given
-    /// only once however often it is named, since a short request could otherwise repeat its long
-    /// metadata.
+    /// Deletes the pending offsets of deleted topics.
+    pub fn delete_pending_orphans(&mut self, cx: &mut GroupContext<'_>) {
+        let catalog = cx.catalog;
+        let deleted = self.delete_pending_where(cx, |commit| commit.is_orphan(catalog));
+        decisions::deleted_orphans(cx, deleted);
+    }
+
+    /// Commits the offsets that pass `test` again, with the present date.
+    pub fn renew_where(&self, cx: &mut GroupContext<'_>, test: impl OffsetFilter) {
+        // A later commit would override one that is waiting in a transaction.
+        if !self.pending.is_empty() {
+            return;
+        }
+        let found = current(cx.table, cx.group_id).filter(test);
+        let found = found.filter(|row| row.value.expires == Timestamp::NONE);
+        let renewed = found.map(|OffsetRow { topic, partition, value: old, .. }| {
+            let Committed { offset, leader_epoch, expires, .. } = old;
+            let topic_id = cx.catalog.topic(topic).map(|topic| topic.id);
+            let metadata = old.metadata.into();
+            let value =
+                CommitValue { offset, leader_epoch, metadata, time: cx.time, expires, topic_id };
+            let standalone = old.standalone.map(ConsumerId);
+            let circumstances = Circumstances { standalone, markers_end: old.next_record() };
+            Commit { topic: topic.clone(), partition, value, circumstances }
+        });
+        for commit in Vec::from_iter(renewed) {
+            // A renewal moves no offset, so it need not share a batch with any other.
+            cx.outbox.allow_split();
+            let key = commit_key(cx.group_id, &commit.topic, commit.partition);
+            cx.outbox.store(key, Some(encode(&commit.value)));
+            cx.table.put_offset(cx.coordinator.catalog, cx.group_id, &commit);
+        }
+    }
+
+    /// Answers OffsetFetch. An offset is given only once however often it is named, since a short
+    /// request could otherwise repeat its long metadata.
     pub fn fetch(
         &self,
-        asked: Option<Vec<TopicPartitions>>,
+        table: &GroupTable,
+        query: CommitsQuery,
         require_stable: bool,
     ) -> Vec<CommittedTopic> {
-        let all = self.by_topic.iter().map(|(name, values)| TopicPartitions {
-            name: name.to_string(),
-            partitions: values.keys().copied().collect(),
-        });
+        let answer = |name: &str, index, row: Option<&OffsetRow<'_>>| {
+            let mut answer = CommittedPartition { index, ..Default::default() };
+            if require_stable && self.pending.contains(name, index) {
+                answer.error = ErrorCode::UNSTABLE_OFFSET_COMMIT;
+            } else if let Some(OffsetRow { value, .. }) = row {
+                answer.offset = value.offset;
+                answer.leader_epoch = value.leader_epoch;
+                answer.metadata = Some(value.metadata.into());
+            }
+            answer
+        };
+        let mut topics = Vec::<CommittedTopic>::new();
+        let Some(asked) = query.topics else {
+            for row in current(table, &query.group) {
+                let answer = answer(row.topic, row.partition, Some(&row));
+                match topics.last_mut().filter(|last| last.name == **row.topic) {
+                    Some(last) => last.partitions.push(answer),
+                    None => topics.push(CommittedTopic {
+                        name: row.topic.to_string(),
+                        partitions: vec![answer],
+                    }),
+                }
+            }
+            topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+            return topics;
+        };
         let mut answered = BTreeSet::new();
-        let mut topics = Vec::new();
-        let asked = asked.unwrap_or_else(|| all.collect());
         for TopicPartitions { name, partitions: indexes } in asked {
-            let (key, values) = self.by_topic.get_key_value(name.as_str()).unzip();
             let mut partitions = Vec::new();
             for index in indexes {
-                let value = values.and_then(|values| Some(&values.get(&index)?.value));
-                let mut answer = CommittedPartition { index, ..Default::default() };
-                if value.is_some() && !answered.insert((key, index)) {
-                    continue;
-                } else if require_stable && self.pending.contains(&name, index) {
-                    answer.error = ErrorCode::UNSTABLE_OFFSET_COMMIT;
-                } else if let Some(value) = value {
-                    answer.offset = value.offset;
-                    answer.leader_epoch = value.leader_epoch;
-                    answer.metadata = Some(value.metadata.clone());
+                let row = table.offset(&query.group, &name, index).filter(|row| !row.is_orphan);
+                if row.as_ref().is_none_or(|row| answered.insert((row.topic, index))) {
+                    partitions.push(answer(&name, index, row.as_ref()));
                 }
-                partitions.push(answer);
             }
             topics.push(CommittedTopic { name, partitions });
         }
         topics
     }
-
-    pub fn reports(&self, now: Timestamp) -> Vec<OffsetReport> {
-        let mut reports = Vec::with_capacity(self.count);
-        for (topic, partitions) in &self.by_topic {
-            for (&index, &Committed { ref value, moved, circumstances }) in partitions {
-                let committed = now.duration_since(value.time);
-                let progress = Progress { committed, moved: now.duration_since(moved) };
-                let topic = topic.clone();
-                reports.push(OffsetReport {
-                    topic,
-                    index,
-                    offset: value.offset,
-                    next_record: value.offset.max(circumstances.markers_end),
-                    progress,
-                    standalone: circumstances.standalone,
-                });
-            }
-        }
-        reports
-    }
-
-    pub fn get(&self, topic: &str, partition: i32) -> Option<&CommitValue> {
-        Some(&self.by_topic.get(topic)?.get(&partition)?.value)
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (&Arc<str>, i32, &CommitValue)> {
-        let topics = self.by_topic.iter();
-        topics.flat_map(|(topic, values)| {
-            values.iter().map(move |(&at, one)| (topic, at, &one.value))
-        })
-    }
 }
 
-/// Selects offsets by their topic's name and their value.
-pub trait OffsetFilter: Fn(&str, &CommitValue) -> bool {}
+/// Selects committed offsets.
+pub trait OffsetFilter: Fn(&OffsetRow<'_>) -> bool {}
 
-impl<F: Fn(&str, &CommitValue) -> bool> OffsetFilter for F {}
+impl<F: Fn(&OffsetRow<'_>) -> bool> OffsetFilter for F {}
+
+/// The group's offsets, sorted by topic and then by index.
+pub fn reports(table: &GroupTable, group_id: &str, now: Timestamp) -> Vec<OffsetReport> {
+    let report = |OffsetRow { topic, partition, value, .. }: OffsetRow<'_>| OffsetReport {
+        topic: topic.clone(),
+        index: partition,
+        offset: value.offset,
+        next_record: value.next_record(),
+        progress: Progress {
+            committed: now.duration_since(value.time),
+            moved: now.duration_since(value.moved()),
+        },
+        standalone: value.standalone.map(ConsumerId),
+    };
+    let mut reports: Vec<_> = current(table, group_id).map(report).collect();
+    reports.sort_by(|a, b| (&a.topic, a.index).cmp(&(&b.topic, b.index)));
+    reports
+}
+
+/// The group's offsets in the topics that exist.
+fn current<'a>(
+    table: &'a GroupTable,
+    group_id: &str,
+) -> impl Iterator<Item = OffsetRow<'a>> + use<'a> {
+    table.offsets(group_id).filter(|row| !row.is_orphan)
+}
+
+fn committed_offset(cx: &GroupContext<'_>, topic: &str, partition: i32) -> Offset {
+    let row = cx.table.offset(cx.group_id, topic, partition).filter(|row| !row.is_orphan);
+    row.map_or(NO_OFFSET, |row| row.value.offset)
+}
+
+fn encode(value: &CommitValue) -> Bytes {
+    let is_expiring = value.expires != Timestamp::NONE;
+    value.encode(if is_expiring { EXPIRING_COMMIT_VERSION } else { COMMIT_VERSION })
+}
 
 fn commit_key(group_id: &str, topic: &str, partition: i32) -> Bytes {
     Key { group: group_id.into(), topic: topic.into(), partition, ..Key::default() }

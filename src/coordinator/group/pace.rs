@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::Timestamp;
 
 /// A longer time between two commits is taken for a pause. This is Kafka's default
@@ -11,7 +13,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
 /// The first interval is believed up to this long, until another confirms it.
 const LONGEST_FIRST_INTERVAL: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Pace {
     /// When the group was loaded, rebalanced or rewound. No consumer is to blame for the time
     /// before.

@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 
 use super::context::GroupContext;
 use super::decisions;
+use super::idle::IdleGroup;
 use super::member::MemberRef;
 use super::membership::Membership;
-use super::offsets::{Offsets, ParsedCommit};
+use super::offsets::{OffsetFilter, Offsets, ParsedCommit};
 use super::pace::Pace;
+use super::table::{GroupTable, OffsetRow};
 use super::throughput::{ConsumerId, MemberEpoch, ThroughputTracker};
 use crate::base::{PartitionId, Timestamp};
 use crate::catalog::Snapshot;
 use crate::coordinator::CoordinatorContext;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::group_records::{CommitValue, kind};
+use crate::kafka::protocol::group_records::kind;
 use crate::kafka::protocol::messages::*;
 
 #[derive(Default)]
@@ -23,16 +25,32 @@ pub struct Group {
     pub offsets: Offsets,
     pub throughput: ThroughputTracker,
     pub pace: Pace,
+    /// How many rebalances it has completed since it was loaded.
+    pub rebalances: u64,
 }
 
 impl Group {
-    /// Whether the group has nothing left to be kept for.
-    pub fn is_unused(&self) -> bool {
-        match &self.members {
-            _ if !self.offsets.is_empty() => false,
-            Membership::Classic(group) => group.is_unused(),
-            Membership::Consumer(_) => self.members.count() == 0,
+    pub fn from_idle(IdleGroup { kind, rebalances, pace, lost_records }: IdleGroup) -> Self {
+        let offsets = Offsets { lost_records, ..Offsets::default() };
+        Self { members: kind.into(), offsets, throughput: Default::default(), pace, rebalances }
+    }
+
+    /// All that need be kept of the group, if nobody is using it.
+    pub fn to_idle(&self) -> Option<IdleGroup> {
+        if !self.offsets.pending.is_empty() || !self.throughput.is_empty() {
+            return None;
         }
+        Some(IdleGroup {
+            kind: self.members.to_empty()?,
+            rebalances: self.rebalances,
+            pace: self.pace,
+            lost_records: self.offsets.lost_records.clone(),
+        })
+    }
+
+    /// Whether the group has nothing left to be kept for.
+    pub fn is_unused(&self, table: &GroupTable, id: &str) -> bool {
+        self.members.is_unused() && self.offsets.is_empty(table, id)
     }
 
     /// Stores the offsets of `commit` if the sender of `request` may commit for the group.
@@ -60,30 +78,14 @@ impl Group {
         if let Err(error) = allowed {
             return commit.refuse(error);
         }
-        self.note_pace(cx.time, &commit);
         let positions = std::mem::take(&mut commit.positions);
-        let topics = self.offsets.commit(cx, commit);
+        let topics = self.offsets.commit(cx, commit, &mut self.pace);
         if topics.iter().flat_map(|topic| &topic.partitions).all(|one| !one.error.is_error()) {
             let id =
                 if sender.epoch < 0 { origin.connection } else { ConsumerId::member(sender.id) };
             self.throughput.record(**cx, MemberEpoch { id, epoch: sender.epoch }, &positions);
         }
         topics
-    }
-
-    /// Call this just before `commit` is stored.
-    fn note_pace(&mut self, now: Timestamp, commit: &ParsedCommit) {
-        let mut previous = None;
-        for new in &commit.commits {
-            let Some(old) = self.offsets.get(&new.topic, new.partition) else { continue };
-            if new.value.offset < old.offset {
-                return self.pace.start(now);
-            }
-            previous = previous.max(Some(old.time));
-        }
-        if let Some(previous) = previous {
-            self.pace.record(now, previous);
-        }
     }
 
     /// The consumer that has each partition.
@@ -129,29 +131,26 @@ impl Group {
         // A consumer group does not record when it became empty, so its offsets age from their
         // commit. Unless they were renewed, the reader of a topic that has been idle for a week
         // would lose them in any short stop.
-        if let Membership::Consumer(group) = &mut self.members
+        if let Membership::Consumer(group) = &self.members
             && group.member_ids().len() > 0
         {
             let subscribed = group.subscribed_topics(cx.catalog);
             let expiry = cx.expiry;
             let half_ms = cx.config.groups.retention_ms / 2;
-            self.offsets.renew_where(cx, |topic, commit| {
-                subscribed.contains(topic) && expiry.age_ms(commit.time) >= half_ms
+            self.offsets.renew_where(cx, |row| {
+                subscribed.contains(&**row.topic) && expiry.age_ms(row.value.time) >= half_ms
             });
         }
     }
 
-    pub fn count_expired(&mut self, cx: CoordinatorContext<'_>) -> usize {
-        self.expiry_rule(cx).map_or(0, |has_expired| self.offsets.count_where(has_expired))
+    pub fn count_expired(&self, cx: CoordinatorContext<'_>, table: &GroupTable, id: &str) -> usize {
+        self.expiry_rule(cx).map_or(0, |has_expired| table.offsets(id).filter(has_expired).count())
     }
 
-    /// A test of whether an offset in a topic has expired, or `None` if no offset can expire now.
+    /// A test of whether an offset has expired, or `None` if no offset can expire now.
     /// `docs/groups.md` has the rules.
-    fn expiry_rule(
-        &mut self,
-        cx: CoordinatorContext<'_>,
-    ) -> Option<impl Fn(&str, &CommitValue) -> bool + use<>> {
-        if self.offsets.is_empty() || self.offsets.has_pending() {
+    fn expiry_rule(&self, cx: CoordinatorContext<'_>) -> Option<impl OffsetFilter + use<>> {
+        if !self.offsets.pending.is_empty() {
             return None;
         }
         let empty_since = match &self.members {
@@ -160,16 +159,18 @@ impl Group {
         };
         let subscribed = self.members.subscribed_topics(cx.catalog)?;
         let retention_ms = cx.config.groups.retention_ms;
-        Some(move |topic: &str, commit: &CommitValue| match commit.expires {
-            _ if subscribed.contains(topic) => false,
-            Timestamp::NONE => cx.expiry.age_ms(commit.time.max(empty_since)) >= retention_ms,
-            expires => cx.expiry.has_reached(expires),
+        let expiry = cx.expiry;
+        Some(move |row: &OffsetRow<'_>| match row.value.expires {
+            _ if row.is_orphan || subscribed.contains(&**row.topic) => false,
+            Timestamp::NONE => expiry.age_ms(row.value.time.max(empty_since)) >= retention_ms,
+            expires => expiry.has_reached(expires),
         })
     }
 
     /// Deletes all of the group's records from the log.
     pub fn store_tombstones(&mut self, cx: &mut GroupContext<'_>) {
-        self.offsets.delete_where(cx, |_, _| true);
+        self.offsets.delete_pending_where(cx, |_| true);
+        self.offsets.delete_where(cx, |_| true);
         match &self.members {
             Membership::Classic(_) => cx.store(kind::CLASSIC_GROUP, "", None),
             Membership::Consumer(group) => group.store_tombstones(cx),

@@ -27,12 +27,14 @@ use tokio::time::Instant;
 
 use super::limits::ENTRY_BYTES;
 use crate::base::{Offset, PartitionId};
-use crate::coordinator::CoordinatorContext;
+use crate::coordinator::{CoordinatorContext, Headroom};
 use crate::storage::Bounds;
 
 /// A consumer outside the group never says that it has left, so it is forgotten after this long
 /// without a commit. This is Kafka's default `max.poll.interval.ms`.
 const STANDALONE_TIMEOUT: Duration = Duration::from_secs(300);
+/// What the two tables take as soon as each has an entry.
+const SMALLEST_TABLES_BYTES: usize = 768;
 
 /// Tells a group's consumers apart: a hash of a member's id, or the connection of a consumer that
 /// is no member. Two that collide only spoil an estimate.
@@ -167,8 +169,13 @@ impl MemberTimes {
 }
 
 impl ThroughputTracker {
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
     pub fn footprint(&self) -> usize {
-        (self.members.len() + self.commits.len()) * ENTRY_BYTES
+        let tables = if self.is_empty() { 0 } else { SMALLEST_TABLES_BYTES };
+        tables + (self.members.len() + self.commits.len()) * ENTRY_BYTES
     }
 
     /// Records one commit, in time proportional to its size, however many partitions the member
@@ -179,7 +186,8 @@ impl ThroughputTracker {
         by: MemberEpoch,
         new: &[ConsumerPosition],
     ) {
-        let may_grow = cx.headroom.allows_new_id;
+        let Headroom { measures_members, measures_others, .. } = cx.headroom;
+        let may_grow = if by.epoch < 0 { measures_others } else { measures_members };
         if !may_grow && !self.members.contains_key(&by.id) {
             return;
         }

@@ -41,23 +41,24 @@ fn when_memory_is_full_members_still_grow_and_offsets_still_move() {
     let mut rig = small_rig();
     rig.commit(commit_of("old", "t", 0, 1));
     let member_epoch = rig.heartbeat(join_heartbeat("live", "m", &["t"])).member_epoch;
-    let groups = (0..)
-        .take_while(|number| !rig.commit(commit_of(&number.to_string(), "t", 0, 1)).is_error());
+    let name = |number: usize| number.to_string().repeat(50);
+    let groups =
+        (0..).take_while(|number| !rig.commit(commit_of(&name(*number), "t", 0, 1)).is_error());
     assert!(groups.count() > 100);
     let joins = (0..).map(|number| rig.heartbeat(join_heartbeat("old", number, &[])).error);
-    assert!(joins.take_while(|error| !error.is_error()).count() > 100, "an eighth is kept back");
-    assert!((MEMORY / 8 * 7).abs_diff(rig.coordinator.usage().bytes) < 2 * MEMBER_BYTES);
+    assert!(joins.take_while(|error| !error.is_error()).count() > 100, "room is kept back");
+    assert!((MEMORY / 64 * 63).abs_diff(rig.coordinator.usage().bytes) < 2 * MEMBER_BYTES);
 
     let beat = rig.heartbeat_at(member_epoch, join_heartbeat("live", "m", &["t", "u"]));
     assert_eq!((beat.error, assigned(&beat)), (ErrorCode::NONE, 4));
 
-    let mut request = commit_of("0", "t", 0, 2);
+    let mut request = commit_of("old", "t", 0, 2);
     let metadata = Some("m".repeat(4096));
     request.topics[0].partitions.push(PartitionCommit { index: 1, metadata, ..Default::default() });
     let response = rig.run(|groups, cx| groups.offset_commit(cx, request, 9, ConsumerId(0)));
     let errors: Vec<_> = response[0].partitions.iter().map(|answer| answer.error).collect();
     assert_eq!(errors, [ErrorCode::NONE, ErrorCode::INVALID_COMMIT_OFFSET_SIZE]);
-    assert_eq!(rig.committed("0"), [("t".into(), 0, 2)]);
+    assert_eq!(rig.committed("old"), [("t".into(), 0, 2)]);
 }
 
 #[test]
@@ -75,29 +76,35 @@ fn a_topic_too_wide_for_the_room_waits_while_the_others_are_read() {
 }
 
 #[test]
-fn ids_that_nobody_joins_with_are_few_and_lapse() {
-    let mut rig = small_rig();
+fn ids_that_nobody_joins_with_are_bounded_and_lapse() {
+    let mut rig = GroupRig::new(&[]);
     let join = join_of("g", &Subscription::default());
-    let ids: Vec<_> =
-        (0..=MAX_PENDING_MEMBERS).map(|_| rig.join(join.clone(), 9).unwrap()).collect();
-    let oldest = JoinGroupRequest { member_id: ids[0].member_id.clone(), ..join };
+    let member_id = rig.join(join.clone(), 9).unwrap().member_id;
+    rig.pass(Duration::from_secs(1));
+    for _ in 0..MAX_PENDING_BYTES / ENTRY_BYTES {
+        assert_eq!(rig.join(join.clone(), 9).unwrap().error, ErrorCode::MEMBER_ID_REQUIRED);
+    }
+    assert!(rig.coordinator.usage().bytes < MAX_PENDING_BYTES + 2 * GROUP_BYTES);
+    let oldest = JoinGroupRequest { member_id, ..join };
     assert_eq!(rig.join(oldest, 9).unwrap().error, ErrorCode::UNKNOWN_MEMBER_ID);
     rig.pass(Duration::from_secs(1800));
     assert_eq!(rig.coordinator.usage(), MemoryUse::default());
 }
 
 #[test]
-fn a_group_takes_only_so_many_patterns_and_forgets_unused_ones() {
-    let mut rig = GroupRig::new(&[]);
+fn patterns_count_against_the_memory_and_unused_ones_are_forgotten() {
+    let mut rig = small_rig();
     let mut beat = |member: usize, member_epoch| {
         let mut request = join_heartbeat("g", member, &[]);
-        request.pattern = Some(format!("t{member}"));
+        request.pattern = Some(format!("t{member:04}"));
         rig.heartbeat_at(member_epoch, request).error
     };
-    assert!((0..MAX_PATTERNS).all(|member| beat(member, JOIN_EPOCH) == ErrorCode::NONE));
-    assert_eq!(beat(MAX_PATTERNS, JOIN_EPOCH), ErrorCode::INVALID_REGULAR_EXPRESSION);
-    beat(0, LEAVE_EPOCH);
-    assert_eq!(beat(MAX_PATTERNS, JOIN_EPOCH), ErrorCode::NONE);
+    let taken = (0..).take_while(|member| !beat(*member, JOIN_EPOCH).is_error()).count();
+    assert!((100..MEMORY / MEMBER_BYTES / 2).contains(&taken), "{taken}");
+    assert_eq!(beat(taken, JOIN_EPOCH), ErrorCode::GROUP_MAX_SIZE_REACHED);
+    (0..10).for_each(|member| _ = beat(member, LEAVE_EPOCH));
+    assert_eq!(beat(taken, JOIN_EPOCH), ErrorCode::NONE);
+    assert_eq!(rig.world.patterns.names_tried().len(), taken - 9);
 }
 
 #[test]

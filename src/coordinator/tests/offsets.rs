@@ -124,7 +124,7 @@ fn offsets_go_with_their_topic_even_if_a_crash_and_a_namesake_come_between() {
 fn the_reader_of_an_idle_topic_keeps_its_offsets_through_a_short_stop_and_a_restart() {
     let mut rig = rig();
     rig.heartbeat(join_heartbeat("g", "m", &["read"]));
-    (0..21).for_each(|_| rig.pass(MINUTE));
+    (0..21).for_each(|_| _ = rig.pass(MINUTE));
     rig.heartbeat_at(LEAVE_EPOCH, join_heartbeat("g", "m", &["read"]));
     rig.restart();
     rig.pass(4 * MINUTE);

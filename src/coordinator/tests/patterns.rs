@@ -71,7 +71,7 @@ impl Consumers {
                 }
             }
         }
-        assert_eq!(self.rig.coordinator.list_groups()[0].state, "Stable");
+        assert_eq!(self.rig.coordinator.list_groups(None).items[0].state, "Stable");
         let ids =
             ["orders-eu", "orders-us"].map(|name| self.rig.world.catalog.topic(name).unwrap().id);
         let count = |member: &Consumer, id| {

@@ -36,17 +36,33 @@ pub struct World {
     pub config: BrokerConfig,
     pub catalog: Snapshot,
     pub elapsed: Duration,
+    /// The broker's whole memory.
+    pub budget: usize,
+    /// The client that sends the requests.
+    pub client: Claimant,
+    pub patterns: PatternCache,
     started: Instant,
     stats: Arc<TransactionStats>,
 }
 
 impl World {
     fn context(&self, headroom: Headroom) -> CoordinatorContext<'_> {
-        let Self { config, catalog, stats: transaction_stats, .. } = self;
+        let Self { config, catalog, patterns, stats: transaction_stats, .. } = self;
+        let client = self.client;
         let now = self.started + self.elapsed;
         let time = Timestamp(SimulatedClock::START.0 + self.elapsed.as_millis() as i64);
         let expiry = ExpiryTime::at(time);
-        CoordinatorContext { now, time, expiry, config, catalog, headroom, transaction_stats }
+        CoordinatorContext {
+            now,
+            time,
+            expiry,
+            config,
+            catalog,
+            patterns,
+            headroom,
+            client,
+            transaction_stats,
+        }
     }
 
     fn load<C: CoordinatorState>(&self, loader: C::Loader) -> C {
@@ -77,9 +93,11 @@ impl<C: CoordinatorState> Rig<C> {
     pub fn new(settings: &[(&str, &str)]) -> Self {
         let config = settings.iter().fold(Config::new(), |all, (key, value)| all.set(key, value));
         let config = BrokerConfig::check(&config, &mut Vec::new()).unwrap();
-        let (catalog, elapsed, stats) = Default::default();
-        let world = World { config, catalog, elapsed, started: Instant::now(), stats };
-        Self { coordinator: world.load(Default::default()), world, log: Vec::new() }
+        let (catalog, elapsed, client, patterns, stats) = Default::default();
+        let started = Instant::now();
+        let budget = 256 << 20;
+        let world = World { config, catalog, elapsed, budget, client, patterns, started, stats };
+        Self { coordinator: world.load(C::loader(Arc::default())), world, log: Vec::new() }
     }
 
     pub fn with_topic(mut self, name: &str, partitions: usize) -> Self {
@@ -89,7 +107,7 @@ impl<C: CoordinatorState> Rig<C> {
 
     /// Loses whatever has not been stored.
     pub fn restart(&mut self) {
-        let mut loader = C::Loader::default();
+        let mut loader = C::loader(Arc::new(self.world.catalog.clone()));
         for (key, value) in &self.log {
             assert!(C::replay(&mut loader, Record::new(0, Some(key), value.as_deref()), None));
         }
@@ -98,7 +116,8 @@ impl<C: CoordinatorState> Rig<C> {
 
     /// Runs one event. Its records and replies wait for [`Self::store_write`].
     pub fn start<T>(&mut self, job: impl FnOnce(&mut C, CoordinatorContext<'_>) -> T) -> T {
-        let cx = self.world.context(C::headroom(&self.world.config, self.coordinator.usage()));
+        let limit = C::limit(&self.world.config, self.world.budget);
+        let cx = self.world.context(Headroom::new(limit, self.coordinator.usage()));
         self.coordinator.catch_up(cx);
         job(&mut self.coordinator, cx)
     }
@@ -121,9 +140,17 @@ impl<C: CoordinatorState> Rig<C> {
         true
     }
 
-    pub fn pass(&mut self, time: Duration) {
+    /// Moves the clock, and finishes any sweep. Returns how many records each of its steps stored.
+    pub fn pass(&mut self, time: Duration) -> Vec<usize> {
         self.world.elapsed += time;
         self.run(|_, _| ());
+        let mut steps = Vec::new();
+        while self.coordinator.is_sweeping() {
+            let stored = self.log.len();
+            self.run(C::sweep);
+            steps.push(self.log.len() - stored);
+        }
+        steps
     }
 }
 
@@ -143,7 +170,12 @@ impl Rig {
     }
 
     pub fn reports(&self) -> Vec<GroupReport> {
-        self.coordinator.reports(self.world.context(Headroom::default()), false)
+        self.coordinator.reports_after(
+            self.world.context(Headroom::default()),
+            None,
+            usize::MAX,
+            false,
+        )
     }
 
     pub fn committed(&mut self, group: &str) -> Vec<(String, i32, i64)> {

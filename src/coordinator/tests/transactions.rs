@@ -36,7 +36,7 @@ impl Rig<TransactionCoordinator> {
         self.log.len() as i64
     }
 
-    fn init(&mut self, id: &str, holder: Option<ProducerIdentity>) -> ProducerResult {
+    pub(super) fn init(&mut self, id: &str, holder: Option<ProducerIdentity>) -> ProducerResult {
         let ProducerIdentity { id: producer_id, epoch: producer_epoch } =
             holder.unwrap_or(ProducerIdentity::NONE);
         let request = InitProducerIdRequest {
@@ -53,9 +53,17 @@ impl Rig<TransactionCoordinator> {
     }
 
     fn add(&mut self, producer: ProducerIdentity) -> Result<(), ErrorCode> {
+        self.add_for("x", producer)
+    }
+
+    pub(super) fn add_for(
+        &mut self,
+        id: &str,
+        producer: ProducerIdentity,
+    ) -> Result<(), ErrorCode> {
         let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![0, 1] }];
         let for_write = Some(TransactionVersion::V2);
-        let request = AddPartitions { id: "x".into(), producer, topics, for_write };
+        let request = AddPartitions { id: id.into(), producer, topics, for_write };
         self.run(|owner, cx| owner.add_partitions(cx, &request)).map(drop)
     }
 
@@ -169,8 +177,10 @@ fn an_id_expires_once_it_has_been_unused_for_long_enough() {
 fn made_up_ids_cannot_fill_memory_or_stop_those_that_are_there() {
     let mut rig = rig(&[("sapwood.transactions.memory.bytes", "1048576")]);
     let producer = rig.init("x", None).unwrap();
-    let refusal = (0..10_000).find_map(|number| rig.init(&number.to_string(), None).err());
+    let made_up = |number: u32| format!("job-{}", format!("{number:06}").repeat(30));
+    let refusal = (0..10_000).find_map(|number| rig.init(&made_up(number), None).err());
     assert_eq!(refusal, Some(ErrorCode::POLICY_VIOLATION));
+    assert!(rig.coordinator.usage().bytes < 1 << 20);
     rig.add(producer).unwrap();
     rig.end(producer, Commit).unwrap();
 }

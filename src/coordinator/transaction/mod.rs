@@ -5,6 +5,7 @@
 //! [`TransactionCoordinator::markers_written`], until all are written. A coordinator that is loaded
 //! with a decided transaction starts that over.
 
+mod ids;
 mod state;
 
 use std::collections::BTreeMap;
@@ -13,11 +14,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub use self::state::{Filter, LAST_EPOCH, ProducerResult, TransactionLoader, TransactionVersion};
+use self::ids::IdTable;
+pub use self::ids::TransactionLoader;
+pub use self::state::{Filter, LAST_EPOCH, ProducerResult, TransactionVersion};
 use self::state::{State, Transaction, key_of};
 use super::memory::ENTRY_BYTES;
 use super::timers::Timers;
-use super::{CoordinatorContext, CoordinatorState, Headroom, MemoryUse, Outbox, Reply};
+use super::{CoordinatorContext, CoordinatorState, MemoryLimit, MemoryUse, Outbox, Page, Reply};
 use crate::base::config::BrokerConfig;
 use crate::base::{PartitionId, expiry::Hold, metrics::TransactionStats};
 use crate::catalog::{OFFSETS_TOPIC, Snapshot};
@@ -27,6 +30,8 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
 const RETRY_MARKERS_AFTER: Duration = Duration::from_millis(500);
+/// Deleting an id takes about as long as passing this many.
+const ROWS_FOR_DELETING: usize = 8;
 
 /// A partition that is in a transaction, and how to reach it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,6 +67,36 @@ pub struct AddPartitions {
     pub for_write: Option<TransactionVersion>,
 }
 
+impl AddPartitions {
+    /// Returns the request's partitions, and whether any of them was new to the transaction.
+    fn apply_to(
+        &self,
+        cx: CoordinatorContext<'_>,
+        transaction: &mut Transaction,
+    ) -> Result<(Vec<TxnPartition>, bool), ErrorCode> {
+        transaction.check_writer(self.producer)?;
+        let mut all = Vec::new();
+        let mut new = Vec::new();
+        for TopicPartitions { name, partitions } in &self.topics {
+            let topic = cx.catalog.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+            for &index in partitions {
+                let partition = TxnPartition::find(cx.catalog, name, index);
+                all.push(partition.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?);
+                new.extend((!transaction.has(name, index)).then(|| (topic.name.clone(), index)));
+            }
+        }
+        if new.is_empty() {
+            return Ok((all, false));
+        } else if self.for_write == Some(TransactionVersion::V1) {
+            return Err(ErrorCode::TRANSACTION_ABORTABLE);
+        } else if new.len() * ENTRY_BYTES > cx.headroom.for_growth {
+            return Err(ErrorCode::POLICY_VIOLATION);
+        }
+        transaction.add(new, self.for_write.unwrap_or(TransactionVersion::V1), cx.time);
+        Ok((all, true))
+    }
+}
+
 /// The markers that a decided transaction still needs.
 pub struct PendingMarkers {
     pub producer: ProducerIdentity,
@@ -75,19 +110,22 @@ pub struct PendingMarkers {
 /// The coordinator of the transactional ids that hash to one partition of `__transaction_state`.
 pub struct TransactionCoordinator {
     outbox: Outbox,
-    entries: BTreeMap<Arc<str>, Box<Entry>>,
+    ids: IdTable,
+    /// The ids that have an open transaction. The others are unpacked only for a request.
+    open: BTreeMap<Arc<str>, Box<OpenTransaction>>,
+    open_bytes: usize,
     /// When each ongoing transaction times out, and when a decided one's failed markers are
     /// retried.
     timers: Timers,
     /// Markers that the driver has yet to take.
     markers: Vec<PendingMarkers>,
-    bytes: usize,
+    sweep: Option<Sweep>,
     stats: Arc<TransactionStats>,
     rng: fastrand::Rng,
 }
 
-/// A transactional id, with the coordinator's bookkeeping for it.
-struct Entry {
+/// An open transaction, with the coordinator's bookkeeping for it.
+struct OpenTransaction {
     id: Arc<str>,
     transaction: Transaction,
     /// The token of the markers that are being written, while the transaction is being completed.
@@ -99,42 +137,55 @@ struct Entry {
     waiting: Option<(Reply<ProducerResult>, ProducerResult)>,
     /// The footprint that is included in the coordinator's total.
     bytes: usize,
-    /// Whether the transaction is included in the metric of open ones.
-    is_open: bool,
+}
+
+/// A search for expired ids that is under way.
+#[derive(Default)]
+struct Sweep {
+    /// The last id that it has passed.
+    position: Option<String>,
+    expired: usize,
+    example: Option<String>,
 }
 
 impl CoordinatorState for TransactionCoordinator {
     type Loader = TransactionLoader;
+
+    fn loader(_: Arc<Snapshot>) -> TransactionLoader {
+        TransactionLoader::default()
+    }
 
     fn replay(loader: &mut TransactionLoader, record: Record<'_>, _: Option<i64>) -> bool {
         loader.replay(record.key.unwrap_or_default(), record.value).is_ok()
     }
 
     fn load(loader: TransactionLoader, cx: CoordinatorContext<'_>, rng: fastrand::Rng) -> Self {
-        let (outbox, entries, markers, bytes) = Default::default();
+        let (outbox, open, open_bytes, markers, sweep) = Default::default();
         let timers = Timers::new(cx.now, cx.config.transactions.expiry_check_interval);
         let stats = cx.transaction_stats.clone();
-        let mut loaded = Self { outbox, entries, timers, markers, bytes, stats, rng };
-        for (id, transaction) in loader.0 {
-            let id = Arc::from(id);
+        let ids = loader.ids;
+        let mut loaded = Self { outbox, ids, open, open_bytes, timers, markers, sweep, stats, rng };
+        for (id, transaction) in loader.open {
             // After a restore, an ongoing transaction is aborted at once. Its producer may have
             // ended it since the backup, and would take it for its next one.
             let (state, _) = transaction.status();
             if state == State::Ongoing && cx.catalog.expiry.hold == Some(Hold::Restore) {
-                loaded.timers.wake_by(&id, cx.now);
+                loaded.timers.wake_by(&id.as_str().into(), cx.now);
             }
-            loaded.insert(&id, transaction);
+            loaded.begin(cx, &id, transaction);
             loaded.act_on_state(cx, &id);
         }
         loaded
     }
 
-    fn headroom(config: &BrokerConfig, used: MemoryUse) -> Headroom {
-        Headroom::new(config.transactions.memory_bytes, used.bytes)
+    fn limit(config: &BrokerConfig, budget: usize) -> MemoryLimit {
+        let bytes = config.transactions.memory_bytes.unwrap_or(budget / 2);
+        MemoryLimit { count: usize::MAX, bytes }
     }
 
     fn usage(&self) -> MemoryUse {
-        MemoryUse { count: self.entries.len(), bytes: self.bytes }
+        let bytes = self.ids.footprint() + self.open_bytes;
+        MemoryUse { count: self.ids.count(), bytes, measuring: 0 }
     }
 
     fn outbox(&mut self) -> &mut Outbox {
@@ -142,20 +193,19 @@ impl CoordinatorState for TransactionCoordinator {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        self.timers.next_deadline(self.entries.is_empty())
+        self.timers.next_deadline(self.ids.count() == 0)
     }
 
     fn catch_up(&mut self, cx: CoordinatorContext<'_>) {
         while let Some(id) = self.timers.pop_due(cx.now) {
-            let entry = self.entries.get_mut(&id).expect("only an open transaction has a timer");
-            if let Some(markers) = entry.retry.take() {
+            let open = self.open.get_mut(&id).expect("only an open transaction has a timer");
+            if let Some(markers) = open.retry.take() {
                 self.markers.push(markers);
             } else {
-                let (_, ProducerIdentity { id: producer_id, .. }) = entry.transaction.status();
-                let timeout_ms = entry.transaction.timeout_ms();
-                entry.transaction.time_out();
+                let (_, ProducerIdentity { id: producer_id, .. }) = open.transaction.status();
+                let timeout_ms = open.transaction.timeout_ms();
+                self.edit(cx, &id, |transaction| (transaction.time_out(), true));
                 self.stats.timed_out.add(1);
-                self.store(cx, &id);
                 let is_restored = cx.catalog.expiry.hold == Some(Hold::Restore);
                 let why = if is_restored { "timed out or was restored" } else { "timed out" };
                 self.outbox.when_durable(move || {
@@ -167,28 +217,42 @@ impl CoordinatorState for TransactionCoordinator {
             }
         }
         if self.timers.start_sweep(cx.now) {
-            let expired = self.entries.extract_if(.., |_, entry| {
-                let idle_ms = entry.transaction.idle_since().map(|time| cx.expiry.age_ms(time));
-                idle_ms.is_some_and(|idle_ms| idle_ms >= cx.config.transactions.id_expiry_ms)
-            });
-            let mut transactional_ids = 0_usize;
-            let mut example = None;
-            for (id, entry) in expired {
-                self.bytes -= entry.bytes;
-                self.outbox.allow_split();
-                self.outbox.store(key_of(&id), None);
-                transactional_ids += 1;
-                example.get_or_insert(id);
+            self.sweep.get_or_insert_default();
+        }
+    }
+
+    fn is_sweeping(&self) -> bool {
+        self.sweep.is_some()
+    }
+
+    fn sweep(&mut self, cx: CoordinatorContext<'_>) {
+        let Some(mut sweep) = self.sweep.take() else { return };
+        let mut expired = Vec::new();
+        sweep.position = self.ids.walk(sweep.position.as_deref(), |id, transaction| {
+            let idle_ms = cx.expiry.age_ms(transaction.updated());
+            if idle_ms < cx.config.transactions.id_expiry_ms || self.open.contains_key(id) {
+                return 0;
             }
+            expired.push(id.to_owned());
+            ROWS_FOR_DELETING
+        });
+        for id in expired {
+            self.ids.remove(&id);
+            self.outbox.allow_split();
+            self.outbox.store(key_of(&id), None);
+            sweep.expired += 1;
+            sweep.example.get_or_insert(id);
+        }
+        if sweep.position.is_some() {
+            self.sweep = Some(sweep);
+        } else if let Sweep { expired, example: Some(example), .. } = sweep {
             // Some applications use a new id for each transaction, so a sweep gets only one line.
-            if let Some(example) = example {
-                self.outbox.when_durable(move || {
-                    tracing::info!(
-                        target: "coordinator", transactional_ids, example = &*example,
-                        "unused transactional ids expired"
-                    );
-                });
-            }
+            self.outbox.when_durable(move || {
+                tracing::info!(
+                    target: "coordinator", transactional_ids = expired, example = &*example,
+                    "unused transactional ids expired"
+                );
+            });
         }
     }
 }
@@ -208,13 +272,15 @@ impl TransactionCoordinator {
         let holder = (holder != ProducerIdentity::NONE).then_some(holder);
         if !(1..=cx.config.transactions.max_timeout_ms).contains(&timeout_ms) {
             self.outbox.reply(reply, Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT));
-        } else if self.entries.contains_key(id) {
+        } else if self.ids.get(id).is_some() {
             self.update(cx, id, reply, |transaction| {
                 transaction.init(holder, timeout_ms, spare_id)
             });
-        } else if cx.headroom.allows_new_id {
-            self.insert(&id.into(), Transaction::new(spare_id, timeout_ms));
-            self.store(cx, id);
+        } else if self.ids.claims.narrow(cx.headroom, id, cx.client).allows_new_id {
+            let mut transaction = Transaction::new(spare_id, timeout_ms);
+            store(&mut self.outbox, cx, id, &mut transaction);
+            self.ids.put(id, &transaction);
+            self.ids.claims.note_creation(cx.client);
             self.outbox.reply(reply, Ok(ProducerIdentity { id: spare_id, epoch: 0 }));
         } else {
             self.outbox.reply(reply, Err(ErrorCode::POLICY_VIOLATION));
@@ -228,29 +294,12 @@ impl TransactionCoordinator {
         cx: CoordinatorContext<'_>,
         request: &AddPartitions,
     ) -> Result<Vec<TxnPartition>, ErrorCode> {
-        let entry = self.entries.get_mut(&*request.id);
-        let transaction = &mut entry.ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?.transaction;
-        transaction.check_writer(request.producer)?;
-        let mut all = Vec::new();
-        let mut new = Vec::new();
-        for TopicPartitions { name, partitions } in &request.topics {
-            let topic = cx.catalog.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-            for &index in partitions {
-                let partition = TxnPartition::find(cx.catalog, name, index);
-                all.push(partition.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?);
-                new.extend((!transaction.has(name, index)).then(|| (topic.name.clone(), index)));
-            }
-        }
-        if new.is_empty() {
-            return Ok(all);
-        } else if request.for_write == Some(TransactionVersion::V1) {
-            return Err(ErrorCode::TRANSACTION_ABORTABLE);
-        } else if new.len() * ENTRY_BYTES > cx.headroom.for_growth {
-            return Err(ErrorCode::POLICY_VIOLATION);
-        }
-        transaction.add(new, request.for_write.unwrap_or(TransactionVersion::V1), cx.time);
-        self.store(cx, &request.id);
-        Ok(all)
+        let added = self.edit(cx, &request.id, |transaction| {
+            let added = request.apply_to(cx, transaction);
+            let has_changed = matches!(added, Ok((_, true)));
+            (added.map(|(all, _)| all), has_changed)
+        });
+        added.unwrap_or(Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING))
     }
 
     /// A producer at the last epoch but one needs a `spare_id`, which has never been given out.
@@ -277,49 +326,55 @@ impl TransactionCoordinator {
     /// Takes back the markers after an attempt to write them. `failed` lists only the partitions
     /// that did not get theirs. If there are none, the transaction is complete.
     pub fn markers_written(&mut self, cx: CoordinatorContext<'_>, failed: PendingMarkers) {
-        let entry = self.entries.get_mut(&failed.id);
-        let Some(entry) = entry.filter(|entry| entry.token == Some(failed.token)) else { return };
+        let open = self.open.get_mut(&failed.id);
+        let Some(open) = open.filter(|open| open.token == Some(failed.token)) else { return };
         // The decision is durable and stands, whatever has become of its markers.
-        if let Some((reply, answer)) = entry.waiting.take() {
+        if let Some((reply, answer)) = open.waiting.take() {
             let _ = reply.send(answer);
         }
         if !failed.partitions.is_empty() {
-            entry.retry = Some(failed);
-            return self.timers.wake_by(&entry.id, cx.now + RETRY_MARKERS_AFTER);
+            open.retry = Some(failed);
+            return self.timers.wake_by(&open.id, cx.now + RETRY_MARKERS_AFTER);
         }
-        entry.token = None;
-        entry.transaction.complete(failed.decision);
         match failed.decision {
             Decision::Commit => self.stats.committed.add(1),
             Decision::Abort => self.stats.aborted.add(1),
         }
-        self.store(cx, &failed.id);
+        self.edit(cx, &failed.id, |transaction| (transaction.complete(failed.decision), true));
     }
 
     pub fn describe(&self, id: &str) -> Option<DescribedTransaction> {
-        Some(self.entries.get(id)?.transaction.describe(id))
+        match self.open.get(id) {
+            Some(open) => Some(open.transaction.describe(id)),
+            None => Some(self.ids.get(id)?.describe(id)),
+        }
     }
 
-    pub fn list(&self, cx: CoordinatorContext<'_>, filter: &Filter) -> Vec<ListedTransaction> {
-        let all = self.entries.iter().map(|(id, entry)| (id, &entry.transaction));
-        let found = all.filter(|(id, transaction)| filter.matches(id, transaction, cx.time));
-        let listed = found.map(|(id, transaction)| {
-            let (state, ProducerIdentity { id: producer_id, .. }) = transaction.status();
-            ListedTransaction { id: id.to_string(), producer_id, state: state.name().into() }
+    pub fn list(
+        &self,
+        cx: CoordinatorContext<'_>,
+        filter: &Filter,
+        after: Option<&str>,
+    ) -> Page<ListedTransaction> {
+        let mut items = Vec::new();
+        let next = self.ids.walk(after, |id, idle| {
+            let transaction = self.open.get(id).map_or(&idle, |open| &open.transaction);
+            if filter.matches(id, transaction, cx.time) {
+                let (state, ProducerIdentity { id: producer_id, .. }) = transaction.status();
+                items.push(ListedTransaction {
+                    id: id.into(),
+                    producer_id,
+                    state: state.name().into(),
+                });
+            }
+            0
         });
-        listed.collect()
+        Page { items, next }
     }
 
     /// The producer id and the transactional id of each open transaction.
     pub fn open_transactions(&self) -> Vec<(i64, Arc<str>)> {
-        let open = self.entries.values().filter(|entry| entry.is_open);
-        open.map(|entry| (entry.transaction.status().1.id, entry.id.clone())).collect()
-    }
-
-    fn insert(&mut self, id: &Arc<str>, transaction: Transaction) {
-        let (token, retry, waiting, bytes, is_open) = Default::default();
-        let entry = Entry { id: id.clone(), transaction, token, retry, waiting, bytes, is_open };
-        self.entries.insert(id.clone(), Box::new(entry));
+        self.open.values().map(|open| (open.transaction.status().1.id, open.id.clone())).collect()
     }
 
     /// Runs a request's transition, and stores the result if the state or the producer has changed.
@@ -330,48 +385,75 @@ impl TransactionCoordinator {
         reply: Reply<ProducerResult>,
         transition: impl FnOnce(&mut Transaction) -> ProducerResult,
     ) {
-        let Some(entry) = self.entries.get_mut(id) else {
-            return self.outbox.reply(reply, Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
-        };
-        let before = entry.transaction.status();
-        let answer = transition(&mut entry.transaction);
-        if entry.transaction.status() == before {
-            self.outbox.reply(reply, answer);
-        } else if let (State::Prepare(_), _) = entry.transaction.status() {
-            entry.waiting = Some((reply, answer));
-            self.store(cx, id);
-        } else {
-            self.store(cx, id);
-            self.outbox.reply(reply, answer);
+        let outcome = self.edit(cx, id, |transaction| {
+            let before = transaction.status();
+            let answer = transition(transaction);
+            let has_changed = transaction.status() != before;
+            ((answer, has_changed), has_changed)
+        });
+        let unknown = (Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING), false);
+        let (answer, has_changed) = outcome.unwrap_or(unknown);
+        // A change that leaves the transaction open has decided it.
+        match self.open.get_mut(id).filter(|_| has_changed) {
+            Some(open) => open.waiting = Some((reply, answer)),
+            None => self.outbox.reply(reply, answer),
         }
     }
 
-    fn store(&mut self, cx: CoordinatorContext<'_>, id: &str) {
-        let entry = self.entries.get_mut(id).expect("the caller has found it");
-        self.outbox.allow_split();
-        self.outbox.store(key_of(id), Some(entry.transaction.touch_and_encode(cx.time)));
-        self.act_on_state(cx, id);
+    /// Changes an id, if it exists. `change` returns its outcome, and whether the id must be stored.
+    /// The id is unpacked for as long as it has an open transaction.
+    fn edit<T>(
+        &mut self,
+        cx: CoordinatorContext<'_>,
+        id: &str,
+        change: impl FnOnce(&mut Transaction) -> (T, bool),
+    ) -> Option<T> {
+        let mut idle = None;
+        let transaction = match self.open.get_mut(id) {
+            Some(open) => &mut open.transaction,
+            None => idle.insert(self.ids.get(id)?),
+        };
+        let (outcome, must_store) = change(transaction);
+        if must_store {
+            store(&mut self.outbox, cx, id, transaction);
+        }
+        if !transaction.is_open() {
+            self.ids.put(id, transaction);
+            if let Some(ended) = self.open.remove(id) {
+                self.open_bytes -= ended.bytes;
+                self.stats.open.subtract(1);
+            }
+        } else if must_store {
+            idle.into_iter().for_each(|transaction| self.begin(cx, id, transaction));
+            self.act_on_state(cx, id);
+        }
+        Some(outcome)
     }
 
-    /// Call this when a transaction has been stored or loaded. It counts the transaction, and
-    /// starts its timeout if it has just begun, or its markers if it has just been decided.
+    /// Keeps a transaction that has just become open, or has been loaded, and starts its timeout.
+    fn begin(&mut self, cx: CoordinatorContext<'_>, id: &str, transaction: Transaction) {
+        let id = Arc::<str>::from(id);
+        self.timers.wake_by(&id, cx.now + transaction.time_left(cx.time));
+        self.stats.open.add(1);
+        let (token, retry, waiting, bytes) = Default::default();
+        let open = OpenTransaction { id: id.clone(), transaction, token, retry, waiting, bytes };
+        self.open.insert(id, Box::new(open));
+    }
+
+    /// Call this when an open transaction has been stored or loaded. It counts the transaction, and
+    /// starts its markers if it has just been decided.
     fn act_on_state(&mut self, cx: CoordinatorContext<'_>, id: &str) {
-        let entry = self.entries.get_mut(id).expect("the caller has found it");
-        let (state, producer) = entry.transaction.status();
-        self.bytes -= std::mem::replace(&mut entry.bytes, entry.transaction.footprint(id));
-        self.bytes += entry.bytes;
-        let was_open = std::mem::replace(&mut entry.is_open, state.is_open());
-        self.stats.open.add(u64::from(state.is_open()).wrapping_sub(was_open.into()));
-        if state == State::Ongoing && !was_open {
-            self.timers.wake_by(&entry.id, cx.now + entry.transaction.time_left(cx.time));
-        } else if let State::Prepare(decision) = state {
+        let open = self.open.get_mut(id).expect("the caller has found it");
+        self.open_bytes -= std::mem::replace(&mut open.bytes, open.transaction.footprint(id));
+        self.open_bytes += open.bytes;
+        if let (State::Prepare(decision), producer) = open.transaction.status() {
             // A topic that has been deleted needs no markers.
             let find = |(name, index)| TxnPartition::find(cx.catalog, name, index);
-            let partitions = entry.transaction.partitions().filter_map(find).collect();
+            let partitions = open.transaction.partitions().filter_map(find).collect();
             let token = self.rng.u64(..);
-            assert!(entry.token.replace(token).is_none(), "a transaction was decided twice");
+            assert!(open.token.replace(token).is_none(), "a transaction was decided twice");
             self.timers.cancel(id);
-            let id = entry.id.clone();
+            let id = open.id.clone();
             self.markers.push(PendingMarkers { producer, decision, partitions, id, token });
         }
     }
@@ -379,7 +461,11 @@ impl TransactionCoordinator {
 
 impl Drop for TransactionCoordinator {
     fn drop(&mut self) {
-        let open = self.entries.values().filter(|entry| entry.is_open);
-        self.stats.open.subtract(open.count() as u64);
+        self.stats.open.subtract(self.open.len() as u64);
     }
+}
+
+fn store(outbox: &mut Outbox, cx: CoordinatorContext<'_>, id: &str, transaction: &mut Transaction) {
+    outbox.allow_split();
+    outbox.store(key_of(id), Some(transaction.touch_and_encode(cx.time)));
 }

@@ -2,8 +2,10 @@
 
 use super::{Context, code_and_message};
 use crate::base::expiry::{ClockReading, ExpiryTime};
+use crate::broker::api::coordinator_router::{Listing, list_all};
+use crate::broker::shard::Inboxes;
 use crate::catalog::{Snapshot, is_internal};
-use crate::coordinator::CoordinatorContext;
+use crate::coordinator::{CoordinatorContext, GroupCoordinator};
 use crate::kafka::protocol::Refusal;
 use crate::kafka::protocol::messages::retention::*;
 use crate::storage::Expiring;
@@ -18,10 +20,11 @@ pub async fn sapwood_retention(
     // The preview goes by the wall clock, as expiry would once the hold is lifted.
     let expiry = ExpiryTime::at(now.wall);
     let (topics, silent_partitions) = expiring_topics(cx, &shard.catalog(), expiry).await;
-    let asking = shard.inboxes.gather_from_groups(move |groups, context| {
-        groups.expired_offsets(CoordinatorContext { expiry, ..context })
-    });
-    let (mut groups, silent_coordinators) = asking.await;
+    let asking =
+        list_all(cx, Inboxes::GATHER_TIMEOUT, move |groups: &GroupCoordinator, context, after| {
+            groups.expired_offsets(CoordinatorContext { expiry, ..context }, after)
+        });
+    let Listing { items: mut groups, unanswered: silent_coordinators } = asking.await;
     groups.sort();
 
     let mut resumed = Ok(());
@@ -31,9 +34,8 @@ pub async fn sapwood_retention(
     }
     let (error, error_message) =
         code_and_message(resumed.map_err(|error| Refusal::new((&error).into(), &error)));
-    let groups = groups
-        .into_iter()
-        .map(|(name, offsets)| ExpiringGroup { name: name.to_string(), offsets: offsets as i32 });
+    let groups =
+        groups.into_iter().map(|(name, offsets)| ExpiringGroup { name, offsets: offsets as i32 });
     SapwoodRetentionResponse {
         error,
         error_message,

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use crate::broker::api::Context;
-use crate::broker::api::coordinator_router::{ask_all, ask_each};
+use crate::broker::api::coordinator_router::{ask_each, list_all};
 use crate::catalog::Change;
 use crate::coordinator::{CoordinatorState, GroupCoordinator};
 use crate::kafka::protocol::ErrorCode;
@@ -16,18 +18,20 @@ use crate::security::acl::Resource;
 const NOT_FOUND_FROM: i16 = 6;
 
 pub async fn list_groups(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResponse {
-    let _permit = cx.shard.groups.admit_query(&cx.shard.memory).await;
     let [has_state, has_type] = [request.states, request.types].map(|wanted| {
         let wanted: BTreeSet<_> = wanted.iter().map(|name| name.trim().to_lowercase()).collect();
+        let wanted = Arc::new(wanted);
         move |name: &str| wanted.is_empty() || wanted.contains(&name.to_lowercase())
     });
-    let mut groups =
-        match ask_all(&cx, |groups: &mut GroupCoordinator, _| groups.list_groups()).await {
-            Ok(groups) => groups,
-            Err(error) => return ListGroupsResponse { error, ..Default::default() },
-        };
-    groups.retain(|group| has_state(&group.state) && has_type(&group.group_type));
-    ListGroupsResponse { groups, ..Default::default() }
+    let listing = list_all(&cx, Duration::MAX, move |groups: &GroupCoordinator, _, after| {
+        let mut page = groups.list_groups(after);
+        page.items.retain(|group| has_state(&group.state) && has_type(&group.group_type));
+        page
+    });
+    match listing.await.if_complete() {
+        Ok(groups) => ListGroupsResponse { groups, ..Default::default() },
+        Err(error) => ListGroupsResponse { error, ..Default::default() },
+    }
 }
 
 /// The bit set of what the client may do to the group, if it has asked for that.

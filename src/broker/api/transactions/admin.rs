@@ -5,10 +5,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::base::{Offset, PartitionId};
 use crate::broker::api::Context;
-use crate::broker::api::coordinator_router::{ask_all, ask_each};
+use crate::broker::api::coordinator_router::{ask_each, list_all};
 use crate::broker::api::scatter::{Place, Scatter, gather, owned_partition, route};
 use crate::broker::shard::Shard;
 use crate::catalog::Change;
@@ -23,13 +24,14 @@ pub async fn list_transactions(
     cx: Rc<Context>,
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
-    let _permit = cx.shard.transactions.admit_query(&cx.shard.memory).await;
     let listed = async {
         let filter = Arc::new(Filter::new(request)?);
         let unknown_states = filter.unknown_states();
-        let transactions =
-            ask_all(&cx, move |owner: &mut TransactionCoordinator, cx| owner.list(cx, &filter))
-                .await?;
+        let listing =
+            list_all(&cx, Duration::MAX, move |owner: &TransactionCoordinator, cx, after| {
+                owner.list(cx, &filter, after)
+            });
+        let transactions = listing.await.if_complete()?;
         Ok(ListTransactionsResponse { unknown_states, transactions, ..Default::default() })
     };
     listed.await.unwrap_or_else(|error| ListTransactionsResponse { error, ..Default::default() })

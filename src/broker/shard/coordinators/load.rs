@@ -1,20 +1,15 @@
 //! Loads a coordinator by reading its partition from start to end. Aborted records are left out.
 
 use std::rc::Rc;
-use std::time::Duration;
-
-use bytes::Bytes;
 
 use super::Coordinator;
 use crate::broker::shard::Shard;
-use crate::kafka::format::batch::{self, HEADER_BYTES};
 use crate::kafka::format::reader::RecordReader;
 use crate::kafka::format::transaction::AbortedTxns;
 use crate::storage::{Bounds, Partition, PartitionSpec, ReadError, ReadLimit};
 
 /// Each read is small, since all of a shard's coordinators load at once.
 const READ_LIMIT: ReadLimit = ReadLimit { bytes: 256 << 10, at_least_one: true };
-const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
 
 pub async fn load<C: Coordinator>(
     shard: &Shard,
@@ -25,19 +20,18 @@ pub async fn load<C: Coordinator>(
     // reached.
     let _paused = partition.pause_compaction().await;
     let Bounds { start: mut offset, high_watermark, .. } = partition.bounds()?;
-    let mut loader = C::Loader::default();
+    let mut loader = C::loader(shard.catalog());
     let mut reader = RecordReader::default();
     let mut unreadable = 0;
     while offset < high_watermark {
         let rest = offset..high_watermark;
         let fetched = shard.store.reader.read_listing_aborts(partition, rest, READ_LIMIT).await?;
-        if fetched.next == offset {
-            tokio::time::sleep(WAIT_FOR_MEMORY).await;
-        }
         offset = fetched.next;
+        let _turn = C::all_on(shard).turn.acquire().await;
+        tokio::task::yield_now().await;
+        let batches = fetched.batches();
         let aborts = AbortedTxns::new(fetched.aborted);
-        let batches = Bytes::from(fetched.pieces.concat());
-        for (header, bytes) in batch::split(&batches) {
+        for (header, records) in batches {
             if header.is_control() || aborts.of(&header).is_some() {
                 continue;
             }
@@ -45,7 +39,7 @@ pub async fn load<C: Coordinator>(
             let open = open.filter(|(_, first)| *first <= header.base_offset);
             let transaction = open.map(|_| header.producer.id);
             let mut replayed = 0;
-            if reader.open(&header, batches.slice_ref(&bytes[HEADER_BYTES..])).is_ok() {
+            if reader.open(&header, records).is_ok() {
                 while let Ok(Some(record)) = reader.next_record() {
                     replayed += i64::from(C::replay(&mut loader, record, transaction));
                 }

@@ -21,7 +21,7 @@ use self::task::Task;
 use super::Shard;
 use crate::base::config::BrokerConfig;
 use crate::base::memory::Memory;
-use crate::coordinator::{CoordinatorContext, MemoryUse};
+use crate::coordinator::{CoordinatorContext, MemoryLimit, MemoryUse, PatternCache};
 use crate::storage::PartitionSpec;
 
 /// The most queries with large answers that are under way at once. They need a limit of their own,
@@ -38,6 +38,12 @@ pub struct Coordinators<C> {
     /// is a request in progress, and connections limit those.
     queues: RefCell<BTreeMap<i32, mpsc::UnboundedSender<Job<C>>>>,
     queries: Semaphore,
+    /// Lets one listing run at a time, since it may hold millions of ids. Queries do not wait for it.
+    listings: Semaphore,
+    /// A coordinator holds this for one step of loading or sweeping, and until the shard's other
+    /// tasks have run. So clients wait for one such step, and not for one of every coordinator.
+    turn: Semaphore,
+    patterns: PatternCache,
 }
 
 /// The memory of all shards' coordinators of one kind. No lock is taken, so each shard may pass a
@@ -46,11 +52,45 @@ pub struct Coordinators<C> {
 pub struct SharedUsage {
     count: AtomicUsize,
     bytes: AtomicUsize,
+    measuring: AtomicUsize,
+}
+
+/// How full the coordinators of one kind are, on all shards together.
+#[derive(Clone, Copy)]
+pub struct Occupancy {
+    /// The number of groups, or of transactional ids.
+    pub count: usize,
+    pub bytes: usize,
+    pub limit_bytes: usize,
 }
 
 impl<C: Coordinator> Coordinators<C> {
     pub(super) fn new(config: Arc<BrokerConfig>, usage: Arc<SharedUsage>) -> Self {
-        Self { config, usage, queues: RefCell::default(), queries: Semaphore::new(QUERIES_AT_ONCE) }
+        Self {
+            config,
+            usage,
+            queues: RefCell::default(),
+            queries: Semaphore::new(QUERIES_AT_ONCE),
+            listings: Semaphore::new(1),
+            turn: Semaphore::new(1),
+            patterns: PatternCache::default(),
+        }
+    }
+
+    pub fn occupancy(&self, shard: &Shard) -> Occupancy {
+        let MemoryUse { count, bytes, .. } = self.usage.get();
+        Occupancy { count, bytes, limit_bytes: self.limit(shard).bytes }
+    }
+
+    fn limit(&self, shard: &Shard) -> MemoryLimit {
+        C::limit(&self.config, shard.memory.whole())
+    }
+
+    /// Waits until a listing of all coordinators may start. Keep the permit until it has been made.
+    pub async fn admit_listing(&self, memory: &Memory) -> Option<SemaphorePermit<'_>> {
+        let permit = self.listings.acquire().await.ok();
+        memory.responses.room().await;
+        permit
     }
 
     /// Waits until a query with a large answer may start. Keep the permit until the answer has been
@@ -107,7 +147,9 @@ impl<C: Coordinator> Coordinators<C> {
 
 impl SharedUsage {
     fn get(&self) -> MemoryUse {
-        MemoryUse { count: self.count.load(Relaxed), bytes: self.bytes.load(Relaxed) }
+        let [count, bytes, measuring] =
+            [&self.count, &self.bytes, &self.measuring].map(|total| total.load(Relaxed));
+        MemoryUse { count, bytes, measuring }
     }
 
     /// Replaces one coordinator's part of the total.
@@ -115,6 +157,7 @@ impl SharedUsage {
         if new != old {
             self.count.fetch_add(new.count.wrapping_sub(old.count), Relaxed);
             self.bytes.fetch_add(new.bytes.wrapping_sub(old.bytes), Relaxed);
+            self.measuring.fetch_add(new.measuring.wrapping_sub(old.measuring), Relaxed);
         }
     }
 }

@@ -5,13 +5,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, spawn_local};
-use tokio::time::{Instant, timeout_at};
+use tokio::task::{JoinHandle, spawn_local, yield_now};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::load::load;
 use super::{Coordinator, Coordinators, Job};
+use crate::base::memory::Charge;
 use crate::broker::shard::Shard;
-use crate::coordinator::{CoordinatorContext, MemoryUse, PendingWrite};
+use crate::coordinator::{Claimant, CoordinatorContext, Headroom, MemoryUse, PendingWrite};
 use crate::kafka::format::batch::{self, Batch};
 use crate::storage::{
     AppendError, AppendRequest, Partition, PartitionSpec, ReadError, StorageError,
@@ -32,6 +33,8 @@ pub struct Task<C> {
     jobs: mpsc::UnboundedReceiver<Job<C>>,
     /// This coordinator's part of the broker's [`super::SharedUsage`].
     usage: MemoryUse,
+    /// The same bytes, in the budget for state.
+    charge: Charge,
     compaction: Option<JoinHandle<()>>,
     /// How many segments the partition had when it was last looked at.
     segments_seen: u64,
@@ -55,6 +58,7 @@ impl<C: Coordinator> Task<C> {
     pub async fn run(shard: Rc<Shard>, spec: PartitionSpec, jobs: mpsc::UnboundedReceiver<Job<C>>) {
         let Some(partition) = shard.store.partition(spec.id) else { return };
         let mut task = Self {
+            charge: shard.memory.state.charge(0),
             shard,
             spec,
             partition,
@@ -83,6 +87,7 @@ impl<C: Coordinator> Task<C> {
         let loader = load::<C>(&self.shard, &self.spec, &self.partition).await?;
         let mut coordinator = self.with_context(|cx| C::load(loader, cx, fastrand::Rng::new()));
         self.handle_event(&mut coordinator, None);
+        let shard = self.shard.clone();
         loop {
             while let Some(mut write) = coordinator.outbox().next_write() {
                 self.append(&mut write).await?;
@@ -90,21 +95,27 @@ impl<C: Coordinator> Task<C> {
             }
             self.compact_if_rolled();
 
-            let next = match coordinator.next_deadline() {
-                Some(deadline) => timeout_at(deadline + self.stalled, self.jobs.recv()).await,
-                None => Ok(self.jobs.recv().await),
+            let deadline = coordinator.next_deadline().map(|deadline| deadline + self.stalled);
+            let mut job = tokio::select! {
+                biased;
+                _turn = C::all_on(&shard).turn.acquire(), if coordinator.is_sweeping() => {
+                    self.handle_event(&mut coordinator, Some(Box::new(C::sweep)));
+                    yield_now().await;
+                    self.jobs.try_recv().ok()
+                }
+                job = self.jobs.recv() => match job {
+                    None => return Ok(()),
+                    job => job,
+                },
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => None,
             };
-            if matches!(next, Ok(None)) {
-                return Ok(());
-            }
             let began = Instant::now();
-            let mut job = next.ok().flatten();
             loop {
                 self.handle_event(&mut coordinator, job);
                 if coordinator.outbox().is_backed_up() || self.jobs.is_empty() {
                     break;
                 } else if began.elapsed() > TIME_SLICE {
-                    break tokio::task::yield_now().await;
+                    break yield_now().await;
                 }
                 job = self.jobs.try_recv().ok();
             }
@@ -123,7 +134,7 @@ impl<C: Coordinator> Task<C> {
 
     fn with_context<T>(&self, act: impl FnOnce(CoordinatorContext<'_>) -> T) -> T {
         let Shard { catalog, clock, expiry, .. } = &*self.shard;
-        let Coordinators { config, usage, .. } = C::all_on(&self.shard);
+        let all @ Coordinators { config, usage, patterns, .. } = C::all_on(&self.shard);
         act(CoordinatorContext {
             now: Instant::now() - self.stalled,
             time: expiry.date(&**clock),
@@ -131,12 +142,16 @@ impl<C: Coordinator> Task<C> {
             config,
             transaction_stats: &self.shard.stats.transactions,
             catalog: &catalog.borrow(),
-            headroom: C::headroom(config, usage.get()),
+            patterns,
+            headroom: Headroom::new(all.limit(&self.shard), usage.get()),
+            client: Claimant::default(),
         })
     }
 
     fn report_usage(&mut self, usage: MemoryUse) {
-        C::all_on(&self.shard).usage.replace(std::mem::replace(&mut self.usage, usage), usage);
+        let old = std::mem::replace(&mut self.usage, usage);
+        C::all_on(&self.shard).usage.replace(old, usage);
+        self.charge.resize(usage.bytes);
     }
 
     async fn append(&mut self, write: &mut PendingWrite) -> Result<(), Failure> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{ClassicGroup, Member, State, member_bytes};
 use crate::coordinator::Reply;
-use crate::coordinator::group::{context::GroupContext, limits::*, member::*};
+use crate::coordinator::group::{context::GroupContext, member::*, members::GroupMember};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
@@ -24,14 +24,9 @@ impl ClassicGroup {
                 return cx.outbox.reply(reply, join_refusal(error, &join.request.member_id));
             }
         };
-        cx.members_changed = true;
         let id = join.member_id(cx);
         if join.needs_id_first() {
-            if self.pending_members.len() >= MAX_PENDING_MEMBERS {
-                self.pending_members.pop_front();
-            }
-            self.pending_members
-                .insert(id.clone(), cx.deadline_ms(join.request.session_timeout_ms));
+            self.pending_members.insert(&id, cx.deadline_ms(join.request.session_timeout_ms));
             return cx.outbox.reply(reply, join_refusal(ErrorCode::MEMBER_ID_REQUIRED, &id));
         }
         self.pending_members.remove(&id);
@@ -39,7 +34,7 @@ impl ClassicGroup {
 
         let version = join.version;
         let mut member = Member::new(cx, join);
-        match replaced_id.and_then(|id| self.members.remove_entry(&id)) {
+        match replaced_id.and_then(|id| self.members.remove(&id).map(|old| (id, old))) {
             None => {
                 self.leader.get_or_insert_with(|| id.clone());
                 self.members.insert(id.clone(), member);
@@ -77,7 +72,8 @@ impl ClassicGroup {
                 }
             }
         }
-        self.members.entry(id).and_modify(|member| member.awaiting_join = Some(reply));
+        let member = self.members.remove(&id).expect("each case has added it");
+        self.members.insert(id, Member { awaiting_join: Some(reply), ..member });
         self.prepare_rebalance(cx);
         self.complete_join_if_ready(cx);
     }
@@ -90,16 +86,15 @@ impl ClassicGroup {
     ) -> Result<Option<String>, ErrorCode> {
         let JoinGroupRequest { member_id, instance_id, protocol_type, protocols, .. } =
             &join.request;
-        let others = self.members.values().map(|member| &member.protocols[..]);
         if protocol_type.is_empty()
-            || shared_protocols(protocols, others).is_empty()
+            || self.members.totals().offers.shared(protocols).is_empty()
             || (!self.members.is_empty() && *protocol_type != self.protocol_type)
         {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
         let replaced_id = join.replaced_id(&mut self.members)?;
         let old = replaced_id.as_ref().map(|id| &self.members[id]);
-        if old.is_none() && !member_id.is_empty() && !self.pending_members.contains_key(member_id) {
+        if old.is_none() && !member_id.is_empty() && !self.pending_members.contains(member_id) {
             return Err(ErrorCode::UNKNOWN_MEMBER_ID);
         }
 
@@ -108,8 +103,7 @@ impl ClassicGroup {
         let new_bytes = protocol_type.len()
             + member_bytes(&join.client, instance_id, protocols)
             + old.map_or(0, |old| old.assignment.len());
-        if (old.is_none()
-            && self.members.len() >= cx.config.groups.classic_max_size.min(MAX_MEMBERS))
+        if (old.is_none() && self.members.len() >= cx.config.groups.classic_max_size)
             || new_bytes > old_bytes + cx.member_headroom(self.footprint()).bytes(old.is_none())
         {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);

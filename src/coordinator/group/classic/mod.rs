@@ -11,20 +11,22 @@
 //! the last stored generation, and whatever caused the rebalance happens again.
 
 mod join;
+mod pending;
 mod rebalance;
 mod stored;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::iter::{repeat, zip};
 
 use bytes::Bytes;
-use hashlink::LinkedHashMap;
 use tokio::time::Instant;
 
+use self::pending::PendingMembers;
 use super::context::GroupContext;
 use super::decisions::{self, Missed};
-use super::limits::{ENTRY_BYTES, MEMBER_BYTES};
+use super::limits::MEMBER_BYTES;
 use super::member::*;
+use super::members::{GroupMember, Members, add};
 use super::report::MemberReport;
 use crate::base::{PartitionId, Timestamp};
 use crate::catalog::Snapshot;
@@ -44,10 +46,16 @@ pub struct ClassicGroup {
     /// assignor.
     protocol: Option<String>,
     leader: Option<String>,
-    members: BTreeMap<String, Member>,
-    /// The ids that have been given out but not yet joined with, oldest first, and when each
-    /// lapses.
-    pending_members: LinkedHashMap<String, Instant>,
+    members: Members<Member>,
+    pending_members: PendingMembers,
+}
+
+#[derive(Default, PartialEq)]
+pub struct Totals {
+    bytes: usize,
+    offers: Offers,
+    /// How many members are waiting for the response to their JoinGroup.
+    joined: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,6 +94,10 @@ pub struct Member {
 }
 
 impl ClassicGroup {
+    pub fn empty(protocol_type: String, generation: i32, state_since: Timestamp) -> Self {
+        Self { protocol_type, generation, state_since, ..Self::default() }
+    }
+
     pub fn state_name(&self) -> &'static str {
         match self.state {
             State::Empty => "Empty",
@@ -95,7 +107,7 @@ impl ClassicGroup {
         }
     }
 
-    pub fn members(&self) -> &BTreeMap<String, Member> {
+    pub fn members(&self) -> &Members<Member> {
         &self.members
     }
 
@@ -124,9 +136,7 @@ impl ClassicGroup {
     }
 
     pub fn footprint(&self) -> usize {
-        let pending = self.pending_members.keys().map(|id| ENTRY_BYTES + id.len());
-        let members = self.members.iter().map(|(id, member)| id.len() + member.footprint());
-        self.protocol_type.len() + pending.chain(members).sum::<usize>()
+        self.protocol_type.len() + self.pending_members.footprint() + self.members.totals().bytes
     }
 
     /// Finds the sender of a request, which must be in the present generation.
@@ -168,9 +178,10 @@ impl ClassicGroup {
         let mut errors = Vec::new();
         let mut leaving = Vec::new();
         for (found, named) in find_leaving(&self.members, who).into_iter().zip(who) {
-            errors.push(match self.pending_members.remove(&named.member_id) {
-                Some(_) => ErrorCode::NONE,
-                None => found.map(|id| leaving.push(id)).err().unwrap_or_default(),
+            errors.push(if self.pending_members.remove(&named.member_id) {
+                ErrorCode::NONE
+            } else {
+                found.map(|id| leaving.push(id)).err().unwrap_or_default()
             });
         }
         self.remove_and_rebalance(cx, &leaving);
@@ -178,7 +189,7 @@ impl ClassicGroup {
     }
 
     pub fn expire(&mut self, cx: &mut GroupContext<'_>) {
-        self.pending_members.retain(|_, lapses| *lapses > cx.now);
+        self.pending_members.expire(cx.now);
         let overdue = self.ids_where(|member| member.deadlines().any(|due| due <= cx.now));
         for id in &overdue {
             let member = &self.members[id];
@@ -195,7 +206,7 @@ impl ClassicGroup {
             own = [Some(deadline), initial_delay_ends];
         }
         let members = self.members.values().flat_map(Member::deadlines);
-        members.chain(self.pending_members.values().copied()).chain(own.into_iter().flatten()).min()
+        members.chain(self.pending_members.next_deadline()).chain(own.into_iter().flatten()).min()
     }
 
     /// The topics that any member subscribes to, or `None` if a member's metadata is opaque.
@@ -264,9 +275,8 @@ impl ClassicGroup {
     /// Call this when a consumer group replaces this one. It tells members that wait for a response
     /// to join again, and deletes the record.
     pub fn hand_over(&mut self, cx: &mut GroupContext<'_>) {
-        for (id, member) in &mut self.members {
-            member.refuse_awaited(cx, id, ErrorCode::REBALANCE_IN_PROGRESS);
-        }
+        let error = ErrorCode::REBALANCE_IN_PROGRESS;
+        self.members.edit_all(|id, member| member.refuse_awaited(cx, id, error));
         cx.store(kind::CLASSIC_GROUP, "", None);
     }
 
@@ -283,7 +293,6 @@ impl ClassicGroup {
     /// Even with no `ids`, a rebalance may now complete: it may have waited for a pending member
     /// that has gone, or for a deadline that has passed.
     fn remove_and_rebalance(&mut self, cx: &mut GroupContext<'_>, ids: &[String]) {
-        cx.members_changed = true;
         self.remove(cx, ids);
         if !ids.is_empty() {
             self.prepare_rebalance(cx);
@@ -340,9 +349,17 @@ impl Member {
     }
 }
 
-impl StaticMember for Member {
+impl GroupMember for Member {
+    type Totals = Totals;
+
     fn instance_id(&self) -> Option<&str> {
         self.instance_id.as_deref()
+    }
+
+    fn count(&self, id: &str, totals: &mut Totals, sign: isize) {
+        add(&mut totals.bytes, id.len() + self.footprint(), sign);
+        add(&mut totals.joined, self.awaiting_join.is_some().into(), sign);
+        totals.offers.count(&self.protocols, sign);
     }
 }
 

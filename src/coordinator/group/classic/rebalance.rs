@@ -23,7 +23,7 @@ impl ClassicGroup {
             State::Empty => Some(cx.config.groups.initial_delay),
             State::CompletingRebalance | State::Stable => None,
         };
-        for member in self.members.values_mut() {
+        for (_, member) in self.members.iter_mut() {
             member.sync_deadline = None;
             member.answer_sync(cx, sync_refusal(ErrorCode::REBALANCE_IN_PROGRESS));
         }
@@ -35,10 +35,10 @@ impl ClassicGroup {
     /// Begins the next generation if every member has joined, or the time to join is up.
     pub(super) fn complete_join_if_ready(&mut self, cx: &mut GroupContext<'_>) {
         let State::PreparingRebalance { deadline, initial_delay_ends } = self.state else { return };
-        let have_joined = || self.members.values().all(|member| member.awaiting_join.is_some());
+        let have_joined = self.members.totals().joined == self.members.len();
         let is_complete = match initial_delay_ends {
             Some(end) => end <= cx.now,
-            None => self.pending_members.is_empty() && have_joined(),
+            None => self.pending_members.is_empty() && have_joined,
         };
         if !is_complete && cx.now < deadline && !self.members.is_empty() {
             return;
@@ -69,20 +69,21 @@ impl ClassicGroup {
         }
         self.transition_to(cx, State::CompletingRebalance);
         let responses: Vec<_> = self.members.keys().map(|id| self.join_response(id)).collect();
-        for (member, response) in self.members.values_mut().zip(responses) {
+        let mut responses = responses.into_iter();
+        self.members.edit_all(|_, member| {
             member.sync_deadline = Some(cx.deadline_ms(member.rebalance_timeout_ms));
-            if let Some(reply) = member.awaiting_join.take() {
+            if let Some((reply, response)) = member.awaiting_join.take().zip(responses.next()) {
                 cx.outbox.reply(reply, response);
                 member.is_new = false;
                 member.renew_session(cx);
             }
-        }
+        });
     }
 
     /// Each member votes for its favourite among the protocols that all members offer.
     pub(super) fn elect_protocol(&self) -> Option<String> {
         let offers = || self.members.values().map(|member| &member.protocols[..]);
-        let shared = shared_protocols(offers().next()?, offers());
+        let shared = self.members.totals().offers.shared(offers().next()?);
         let position = |protocol: &Protocol| shared.iter().position(|name| *name == protocol.name);
         let mut votes = vec![0; shared.len()];
         for offer in offers() {
@@ -134,26 +135,25 @@ impl ClassicGroup {
     /// Stores the leader's assignment and sends it to the members, or rebalances if it is too
     /// large.
     fn assign(&mut self, cx: &mut GroupContext<'_>, sent: &[MemberAssignment]) {
-        let sent = BTreeMap::from_iter(sent.iter().map(|one| (&one.member_id, &one.assignment)));
-        let assignment_of = |id: &String| sent.get(id).map_or(&[][..], |bytes| bytes);
+        let sent = BTreeMap::from_iter(sent.iter().map(|one| (&*one.member_id, &one.assignment)));
+        let assignment_of = |id: &str| sent.get(id).map_or(&[][..], |bytes| bytes);
         let new_bytes: usize = self.members.keys().map(|id| assignment_of(id).len()).sum();
         let old_bytes: usize = self.members.values().map(|member| member.assignment.len()).sum();
         if new_bytes > old_bytes + cx.member_headroom(self.footprint()).for_growth {
-            for member in self.members.values_mut() {
+            for (_, member) in self.members.iter_mut() {
                 member.answer_sync(cx, sync_refusal(ErrorCode::MESSAGE_TOO_LARGE));
             }
             return self.prepare_rebalance(cx);
         }
 
-        for (id, member) in &mut self.members {
-            // Keeping a slice would keep the whole frame that the request came in.
-            member.assignment = Bytes::copy_from_slice(assignment_of(id));
-        }
+        // Keeping a slice would keep the whole frame that the request came in.
+        let copy_of = |id: &str| Bytes::copy_from_slice(assignment_of(id));
+        self.members.edit_all(|id, member| member.assignment = copy_of(id));
         self.transition_to(cx, State::Stable);
         self.store(cx);
         cx.rebalances += 1;
         let response = self.sync_response();
-        for member in self.members.values_mut() {
+        for (_, member) in self.members.iter_mut() {
             let assignment = member.assignment.clone();
             member.answer_sync(cx, SyncGroupResponse { assignment, ..response.clone() });
         }

@@ -1,9 +1,7 @@
 //! Writes a classic group to its one record, and builds a group from such a record.
 
-use std::collections::BTreeMap;
-
 use super::{ClassicGroup, Member, State};
-use crate::coordinator::group::{context::GroupContext, member::ClientInfo};
+use crate::coordinator::group::{context::GroupContext, member::ClientInfo, members::Members};
 use crate::kafka::protocol::Versioned;
 use crate::kafka::protocol::group_records::*;
 use crate::kafka::protocol::messages::classic_group::{CONSUMER_PROTOCOL, Protocol};
@@ -18,7 +16,7 @@ impl ClassicGroup {
             let protocol = Protocol { name: name.clone(), metadata: stored.metadata.clone() };
             Member::restore(cx, stored, vec![protocol])
         });
-        let members: BTreeMap<_, _> = members.collect();
+        let members: Members<_> = members.collect();
         let mut group = Self {
             state: if members.is_empty() { State::Empty } else { State::Stable },
             state_since: value.state_since,
@@ -39,7 +37,7 @@ impl ClassicGroup {
     pub fn downgraded(
         cx: &mut GroupContext<'_>,
         generation: i32,
-        members: BTreeMap<String, Member>,
+        members: Members<Member>,
     ) -> Self {
         let mut group = Self { state: State::Stable, generation, members, ..Self::default() };
         group.protocol_type = CONSUMER_PROTOCOL.into();

@@ -61,9 +61,8 @@ impl ConsumerGroup {
     /// The sender's subscription, if it is a plain consumer that shares a protocol with the other
     /// classic members. They will need one if the group becomes classic again.
     fn compatible_subscription(&self, request: &JoinGroupRequest) -> Option<Subscription> {
-        let others = self.members.values().filter_map(Member::protocols);
         let fits = request.protocol_type == CONSUMER_PROTOCOL
-            && !shared_protocols(&request.protocols, others).is_empty();
+            && !self.members.totals().classic.shared(&request.protocols).is_empty();
         Subscription::decode(&request.protocols.first().filter(|_| fits)?.metadata).ok()
     }
 

@@ -3,13 +3,14 @@
 //! nothing.
 
 use std::net::IpAddr;
+use std::rc::Rc;
 
-use super::patterns::Pattern;
 use super::reconciliation::{CurrentAssignment, MemberState};
 use super::{ConsumerGroup, Member, by_topic, flatten, member_bytes};
 use crate::base::config::GroupsConfig;
 use crate::base::{PartitionId, Uuid};
 use crate::coordinator::group::{context::GroupContext, limits::*, member::*};
+use crate::coordinator::patterns::Pattern;
 use crate::kafka::protocol::group_records::MemberValue;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Refusal};
@@ -43,8 +44,8 @@ pub(super) struct MemberUpdate {
     /// The member that it replaces: itself, or the earlier holder of its instance id.
     pub replaced_id: Option<String>,
     pub metadata: MemberValue,
-    /// Its pattern, if the group does not have that compiled yet.
-    pub new_pattern: Option<Pattern>,
+    /// Its pattern, if the group does not have that yet.
+    pub new_pattern: Option<Rc<Pattern>>,
     /// Only a member with a pattern needs this.
     pub requester: Option<Requester>,
 }
@@ -156,7 +157,7 @@ impl ConsumerGroup {
         let replaced_id = self.replaced_id(beat)?;
         let old = replaced_id.as_ref().map(|id| self.members[id].metadata.clone());
         let metadata = beat.apply_to(old.unwrap_or_default());
-        let new_pattern = self.patterns.compile_if_new(metadata.pattern.as_deref())?;
+        let new_pattern = self.patterns.get_if_new(**cx, metadata.pattern.as_deref())?;
         let id = match beat.request.member_id.trim() {
             "" => Uuid::random(cx.rng).to_string(),
             _ => beat.request.member_id.clone(),
@@ -194,8 +195,7 @@ impl ConsumerGroup {
     fn replaced_id(&mut self, beat: &Heartbeat) -> Result<Option<String>, ErrorCode> {
         let ConsumerGroupHeartbeatRequest { member_id, instance_id, owned, .. } = &beat.request;
         if beat.joins() {
-            let holder =
-                instance_id.as_ref().and_then(|name| static_member_id(&self.members, name));
+            let holder = instance_id.as_ref().and_then(|name| self.members.static_id(name));
             let Some(holder) = holder.filter(|holder| *holder != member_id) else {
                 return Ok(self.members.contains_key(member_id).then(|| member_id.clone()));
             };
@@ -229,12 +229,10 @@ impl ConsumerGroup {
         let old = new.replaced_id.as_ref();
         let old_bytes =
             old.map_or(0, |id| member_bytes(cx.group_id, id, &self.members[id].metadata));
-        let bytes = bytes + new.new_pattern.as_ref().map_or(0, Pattern::footprint);
-        // The footprint visits every member, so it is worked out only for one that grows.
-        let headroom = || cx.member_headroom(self.footprint(cx.group_id)).bytes(old.is_none());
-        if (old.is_none()
-            && self.members.len() >= cx.config.groups.consumer_max_size.min(MAX_MEMBERS))
-            || (bytes > old_bytes && bytes - old_bytes > headroom())
+        let bytes = bytes + new.new_pattern.as_ref().map_or(0, |pattern| pattern.footprint());
+        let headroom = cx.member_headroom(self.footprint(cx.group_id)).bytes(old.is_none());
+        if (old.is_none() && self.members.len() >= cx.config.groups.consumer_max_size)
+            || bytes > old_bytes + headroom
         {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
@@ -295,11 +293,12 @@ impl ConsumerGroup {
         new_pattern.into_iter().for_each(|pattern| self.patterns.insert(pattern));
         let old_assignor = self.elect_assignor(&cx.config.groups);
         let blank = || Member { requester, ..Member::new(cx, MemberValue::default()) };
-        let member = self.members.entry(id.clone()).or_insert_with(blank);
+        let mut member = self.members.remove(&id).unwrap_or_else(blank);
         let old = std::mem::replace(&mut member.metadata, metadata);
         member.store_metadata(cx, &id);
         is_outdated |=
             old.topics != member.metadata.topics || old.pattern != member.metadata.pattern;
+        self.members.insert(id, member);
         is_outdated || old_assignor != self.elect_assignor(&cx.config.groups)
     }
 
@@ -327,7 +326,7 @@ impl From<ErrorCode> for Refusal {
                 "another member has this group.instance.id; give each consumer its own"
             }
             ErrorCode::GROUP_MAX_SIZE_REACHED => {
-                "there is no room; use fewer members or groups, or raise group.consumer.max.size, \
+                "there is no room; use fewer members or group ids, or raise group.consumer.max.size, \
                  sapwood.groups.max or sapwood.groups.memory.bytes"
             }
             ErrorCode::MESSAGE_TOO_LARGE => "the subscription is too large; use a pattern",

@@ -44,7 +44,7 @@ impl ConsumerGroup {
         let epoch = old.generation().max(1);
         let mut group = Self { epoch, target_epoch: epoch, ..Self::default() };
         let mut spare_bytes = old.footprint() + cx.member_headroom(old.footprint()).for_growth;
-        for (id, member) in old.members() {
+        for (id, member) in old.members().iter() {
             let member = Member::from_classic(cx, old, member);
             let member = member.ok_or_else(|| refuse("its members are not plain consumers"))?;
             let bytes = member_bytes(cx.group_id, id, &member.metadata)
@@ -61,14 +61,14 @@ impl ConsumerGroup {
     pub fn downgrade(&self, cx: &mut GroupContext<'_>) -> Option<ClassicGroup> {
         let is_allowed =
             cx.config.groups.downgrades && self.members.len() <= cx.config.groups.classic_max_size;
-        if !is_allowed || !self.members.values().all(Member::is_classic) {
+        if !is_allowed || self.members.totals().classic.members < self.members.len() {
             return None;
         }
         // The last departure has raised the group's epoch, so with that one the members could not
         // commit.
         let generation = self.members.values().map(|member| member.current.epoch).max()?;
         let mut members = Vec::new();
-        for (id, member) in &self.members {
+        for (id, member) in self.members.iter() {
             let metadata = member.metadata.clone();
             let details = metadata.classic.flatten()?;
             let value = ClassicMemberValue {

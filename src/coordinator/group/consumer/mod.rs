@@ -25,16 +25,17 @@ pub use self::heartbeat::{Heartbeat, Requester};
 use self::patterns::Patterns;
 use self::reconciliation::{CurrentAssignment, MemberState, OwnerCounts};
 pub use self::stored::StoredConsumerGroup;
-use self::target::CatalogVersion;
 use super::context::GroupContext;
 use super::decisions::{self, Missed};
+use super::idle::EmptyGroup;
 use super::limits::{ENTRY_BYTES, MEMBER_BYTES};
-use super::member::{MemberRef, StaticMember, protocols_bytes};
+use super::member::{MemberRef, Offers, protocols_bytes};
+use super::members::{GroupMember, Members, Mentions, add};
 use super::offsets::ParsedCommit;
 use super::pending_offsets::Commit;
 use super::report::MemberReport;
 use crate::base::{PartitionId, Uuid};
-use crate::catalog::Snapshot;
+use crate::catalog::{Snapshot, Version};
 use crate::coordinator::CoordinatorContext;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::group_records::{MemberValue, kind};
@@ -44,20 +45,33 @@ use crate::kafka::protocol::messages::*;
 pub struct ConsumerGroup {
     epoch: i32,
     target_epoch: i32,
-    members: BTreeMap<String, Member>,
+    members: Members<Member>,
     owners: OwnerCounts,
     patterns: Patterns,
     /// How many partitions of each topic the target assignment shares out.
     topics: BTreeMap<Uuid, usize>,
+    /// The sum of those.
+    partitions: usize,
     /// A hash of which members the ACLs kept from which of those topics, or 0 if they kept none. It
     /// reveals a change of rights to a topic that other members read all along.
     exclusions: u64,
     /// The catalog for which `topics` and `exclusions` were last known to be right.
-    catalog_seen: Option<CatalogVersion>,
+    catalog_seen: Option<Version>,
     /// Whether the operator has been warned that some partitions do not fit within the limits.
     has_warned: bool,
     /// For a large group, the time before which the assignor does not run again.
     next_assignment: Option<Instant>,
+}
+
+/// These follow from the members' ids and metadata alone.
+#[derive(Default, PartialEq)]
+struct Totals {
+    /// This leaves out the group's id in the members' keys.
+    bytes: usize,
+    classic: Offers,
+    assignors: Mentions,
+    topics: Mentions,
+    patterns: Mentions,
 }
 
 struct Member {
@@ -74,6 +88,16 @@ struct Member {
 }
 
 impl ConsumerGroup {
+    pub fn empty(epoch: i32, target_epoch: Option<i32>) -> Self {
+        Self { epoch, target_epoch: target_epoch.unwrap_or(1), ..Self::default() }
+    }
+
+    /// All that need be kept of the group, which has no members.
+    pub fn to_empty(&self) -> EmptyGroup {
+        assert!(self.members.is_empty());
+        EmptyGroup::Consumer { epoch: self.epoch, target_epoch: Some(self.target_epoch) }
+    }
+
     pub fn state_name(&self) -> &'static str {
         if self.members.is_empty() {
             "Empty"
@@ -112,11 +136,9 @@ impl ConsumerGroup {
     }
 
     pub fn footprint(&self, group_id: &str) -> usize {
-        let members =
-            self.members.iter().map(|(id, one)| member_bytes(group_id, id, &one.metadata));
-        let owned: usize = self.members.values().map(|member| member.current.owned_count()).sum();
-        let partitions = owned.max(self.topics.values().sum());
-        members.sum::<usize>() + self.patterns.footprint() + partitions * ENTRY_BYTES
+        let members = self.members.totals().bytes + self.members.len() * key_bytes(group_id);
+        let partitions = self.owners.total().max(self.partitions);
+        members + self.patterns.footprint() + partitions * ENTRY_BYTES
     }
 
     /// A member that sends an old epoch may still commit for partitions that it has owned since
@@ -167,10 +189,10 @@ impl ConsumerGroup {
     }
 
     /// The topics that any member names, or that any member's pattern matches.
-    pub fn subscribed_topics(&mut self, catalog: &Snapshot) -> BTreeSet<String> {
-        self.patterns.refresh(catalog);
-        let named = self.members.values().flat_map(|member| member.metadata.topics.iter().cloned());
-        named.chain(self.patterns.all_matches().map(String::from)).collect()
+    pub fn subscribed_topics(&self, catalog: &Snapshot) -> BTreeSet<String> {
+        let Totals { topics, patterns, .. } = self.members.totals();
+        let matched = patterns.names().flat_map(|text| self.patterns.matches(catalog, text));
+        topics.names().cloned().chain(matched.map(|name| name.to_string())).collect()
     }
 
     pub fn describe(&self, cx: CoordinatorContext<'_>) -> DescribedConsumers {
@@ -220,10 +242,11 @@ impl ConsumerGroup {
     fn bump_epoch(&mut self, cx: &mut GroupContext<'_>) {
         self.epoch = self.epoch.checked_add(1).unwrap_or(1);
         stored::store_epoch(cx, kind::GROUP_EPOCH, self.epoch);
-        self.patterns.keep_only(self.members.values().filter_map(Member::pattern));
+        self.patterns.keep_only(&self.members.totals().patterns);
         if self.members.is_empty() {
             assert!(self.owners.is_empty(), "a partition has outlived its owner");
             self.topics.clear();
+            self.partitions = 0;
         }
     }
 }
@@ -274,9 +297,22 @@ impl Member {
     }
 }
 
-impl StaticMember for Member {
+impl GroupMember for Member {
+    type Totals = Totals;
+
     fn instance_id(&self) -> Option<&str> {
         self.metadata.instance_id.as_deref()
+    }
+
+    fn count(&self, id: &str, totals: &mut Totals, sign: isize) {
+        let MemberValue { assignor, topics, pattern, .. } = &self.metadata;
+        add(&mut totals.bytes, member_bytes("", id, &self.metadata), sign);
+        if let Some(details) = self.metadata.classic_details() {
+            totals.classic.count(&details.protocols, sign);
+        }
+        assignor.iter().for_each(|name| totals.assignors.count(name, sign));
+        topics.iter().for_each(|name| totals.topics.count(name, sign));
+        pattern.iter().for_each(|text| totals.patterns.count(text, sign));
     }
 }
 
@@ -293,8 +329,13 @@ fn member_bytes(group_id: &str, id: &str, metadata: &MemberValue) -> usize {
     let names = [instance_id, rack, pattern].into_iter().flatten().chain([client_id, client_host]);
     let topics = metadata.topics.iter().map(|name| ENTRY_BYTES + name.len());
     let protocols = metadata.classic_details().map(|classic| protocols_bytes(&classic.protocols));
-    let keys = 3 * (group_id.len() + id.len());
+    let keys = key_bytes(group_id) + key_bytes(id);
     MEMBER_BYTES + keys + names.map(String::len).chain(topics).chain(protocols).sum::<usize>()
+}
+
+/// What a name takes in the keys of a member's records.
+fn key_bytes(name: &str) -> usize {
+    3 * name.len()
 }
 
 fn flatten(topics: &[IdPartitions]) -> impl Iterator<Item = PartitionId> + Clone {

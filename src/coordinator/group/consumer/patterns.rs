@@ -1,82 +1,63 @@
-//! Subscription by pattern: which topics each of a group's patterns matches.
+//! The patterns by which one group's members subscribe.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::catalog::Snapshot;
-use crate::coordinator::group::limits::MAX_PATTERNS;
-use crate::coordinator::regex::Regex;
+use crate::catalog::{Snapshot, Version};
+use crate::coordinator::CoordinatorContext;
+use crate::coordinator::group::members::Mentions;
+use crate::coordinator::patterns::Pattern;
 use crate::kafka::protocol::{ErrorCode, Refusal};
+use crate::security::acl::{Acl, ResourceType};
 
-/// A group's compiled patterns, by their text. Members with the same pattern share one.
+/// The patterns by their text. Each is shared with the shard's other groups that have it.
 #[derive(Default)]
-pub struct Patterns(BTreeMap<String, Pattern>);
-
-pub struct Pattern {
-    text: String,
-    regex: Regex,
-    matches: Vec<Arc<str>>,
-    /// The catalog's count of topic changes when `matches` was found.
-    topics_seen: Option<u64>,
-}
+pub struct Patterns(BTreeMap<Rc<str>, Rc<Pattern>>);
 
 impl Patterns {
-    /// Compiles the pattern, or returns `None` if there is none or the group has it already.
-    pub fn compile_if_new(&self, text: Option<&str>) -> Result<Option<Pattern>, Refusal> {
-        let Some(text) = text.filter(|text| !self.0.contains_key(*text)) else { return Ok(None) };
+    /// Returns `None` if there is no pattern, or the group has it already.
+    pub fn get_if_new(
+        &self,
+        cx: CoordinatorContext<'_>,
+        text: Option<&str>,
+    ) -> Result<Option<Rc<Pattern>>, Refusal> {
+        let new = text.filter(|text| !self.0.contains_key(*text));
         let refuse = |message| Refusal(ErrorCode::INVALID_REGULAR_EXPRESSION, message);
-        if self.0.len() >= MAX_PATTERNS {
-            return Err(refuse(format!("the group has {MAX_PATTERNS} patterns; use one of them")));
-        }
-        let regex = Regex::compile(text).map_err(refuse)?;
-        Ok(Some(Pattern { text: text.into(), regex, matches: Vec::new(), topics_seen: None }))
+        new.map(|text| cx.patterns.get(text).map_err(refuse)).transpose()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn insert(&mut self, pattern: Rc<Pattern>) {
+        self.0.insert(pattern.text().clone(), pattern);
     }
 
-    pub fn insert(&mut self, pattern: Pattern) {
-        self.0.insert(pattern.text.clone(), pattern);
+    pub fn keep_only(&mut self, in_use: &Mentions) {
+        self.0.retain(|text, _| in_use.of(text) > 0);
     }
 
-    pub fn keep_only<'a>(&mut self, in_use: impl Iterator<Item = &'a str>) {
-        if !self.0.is_empty() {
-            let in_use: BTreeSet<_> = in_use.collect();
-            self.0.retain(|text, _| in_use.contains(text.as_str()));
-        }
+    /// The names of the topics that the pattern with this text matches.
+    pub fn matches(&self, catalog: &Snapshot, text: &str) -> Vec<Arc<str>> {
+        let names = |pattern: &Rc<Pattern>| pattern.matches(catalog).iter().cloned().collect();
+        self.0.get(text).map(names).unwrap_or_default()
     }
 
-    /// Matches the patterns against the topics again if those have changed, and returns whether it
-    /// did.
-    pub fn refresh(&mut self, catalog: &Snapshot) -> bool {
-        let changes = Some(catalog.topic_changes);
-        let mut any = false;
-        for pattern in self.0.values_mut().filter(|pattern| pattern.topics_seen != changes) {
-            let names = catalog.topics().map(|topic| &topic.name);
-            pattern.matches = names.filter(|name| pattern.regex.is_match(name)).cloned().collect();
-            pattern.topics_seen = changes;
-            any = true;
-        }
-        any
+    /// Whether a topic that any of them matches may have changed since `seen`, or the rights to one.
+    pub fn are_affected_since(&self, catalog: &Snapshot, seen: Version) -> bool {
+        self.0.values().any(|pattern| {
+            // An ACL that covers any name covers the first that is not below its own. That holds for
+            // the wildcard too, which sorts before every topic.
+            let concerns = |acl: &Acl| {
+                let matches = pattern.matches(catalog);
+                let first = matches.range(Arc::from(acl.name.as_str())..).next();
+                acl.kind == ResourceType::Topic && first.is_some_and(|name| acl.covers(name))
+            };
+            pattern.has_changed_since(catalog, seen)
+                || catalog.acl_changes_since(seen).is_none_or(|mut acls| acls.any(concerns))
+        })
     }
 
-    pub fn matches(&self, text: &str) -> impl Iterator<Item = &str> + use<'_> {
-        self.0.get(text).into_iter().flat_map(|found| &found.matches).map(|name| &**name)
-    }
-
-    pub fn all_matches(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().flat_map(|text| self.matches(text))
-    }
-
+    /// A shared pattern counts for each group, since any of them may be the last to keep it.
     pub fn footprint(&self) -> usize {
-        self.0.values().map(Pattern::footprint).sum()
-    }
-}
-
-impl Pattern {
-    pub fn footprint(&self) -> usize {
-        let own = size_of::<Self>() + 2 * self.text.len();
-        own + self.regex.footprint() + size_of_val(&self.matches[..])
+        self.0.values().map(|pattern| pattern.footprint()).sum()
     }
 }

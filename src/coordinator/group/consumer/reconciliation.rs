@@ -81,7 +81,7 @@ impl CurrentAssignment {
 
     /// Whether the partition could be assigned to the member now, once it has finished revoking.
     pub fn may_take(&self, partition: &PartitionId, owners: &OwnerCounts) -> bool {
-        let count = owners.0.get(partition).copied().unwrap_or(0);
+        let count = owners.counts.get(partition).copied().unwrap_or(0);
         count == u32::from(self.revoking.contains_key(partition))
     }
 
@@ -106,31 +106,41 @@ impl CurrentAssignment {
 /// How many members own each partition. The coordinator never gives one to several, but the leader
 /// of a classic group may have done so before an upgrade.
 #[derive(Default)]
-pub struct OwnerCounts(FxHashMap<PartitionId, u32>);
+pub struct OwnerCounts {
+    counts: FxHashMap<PartitionId, u32>,
+    total: usize,
+}
 
 impl OwnerCounts {
     pub fn is_free(&self, partition: &PartitionId) -> bool {
-        !self.0.contains_key(partition)
+        !self.counts.contains_key(partition)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.counts.is_empty()
+    }
+
+    /// The sum of the counts.
+    pub fn total(&self) -> usize {
+        self.total
     }
 
     pub fn add(&mut self, member: &CurrentAssignment) {
-        member.owned().for_each(|partition| *self.0.entry(partition).or_default() += 1);
+        self.total += member.owned_count();
+        member.owned().for_each(|partition| *self.counts.entry(partition).or_default() += 1);
     }
 
     pub fn remove(&mut self, member: &CurrentAssignment) {
+        self.total -= member.owned_count();
         for partition in member.owned() {
-            let count = self.0.get_mut(&partition).expect("every owned partition is counted");
+            let count = self.counts.get_mut(&partition).expect("every owned partition is counted");
             *count -= 1;
             if *count == 0 {
-                self.0.remove(&partition);
+                self.counts.remove(&partition);
             }
         }
-        if self.0.len() < self.0.capacity() / 8 {
-            self.0.shrink_to_fit();
+        if self.counts.len() < self.counts.capacity() / 8 {
+            self.counts.shrink_to_fit();
         }
     }
 
@@ -139,7 +149,7 @@ impl OwnerCounts {
         self.add(new);
         self.remove(old);
         let mut gained = new.assigned.keys().filter(|one| !old.assigned.contains_key(one));
-        assert!(gained.all(|partition| self.0[partition] == 1), "a partition has two owners");
+        assert!(gained.all(|partition| self.counts[partition] == 1), "a partition has two owners");
         assert_eq!(new.state == MemberState::UnrevokedPartitions, !new.revoking.is_empty());
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::reconciliation::{CurrentAssignment, MemberState, PartitionEpochs};
 use super::{ConsumerGroup, Member, by_topic, flatten};
 use crate::base::PartitionId;
-use crate::coordinator::group::context::GroupContext;
+use crate::coordinator::group::{context::GroupContext, idle::EmptyGroup};
 use crate::kafka::protocol::group_records::*;
 use crate::kafka::protocol::{DecodeError, Versioned};
 
@@ -23,6 +23,11 @@ pub struct StoredConsumerGroup {
 }
 
 impl StoredConsumerGroup {
+    pub fn empty(epoch: i32, target_epoch: Option<i32>) -> Self {
+        let target_epoch = target_epoch.map(|epoch| EpochValue { epoch });
+        Self { epoch: Some(EpochValue { epoch }), target_epoch, ..Self::default() }
+    }
+
     pub fn replay(
         &mut self,
         kind: i16,
@@ -39,21 +44,27 @@ impl StoredConsumerGroup {
         Ok(())
     }
 
-    pub fn is_empty(&self) -> bool {
+    /// The same facts in the form that is packed, if that can hold them.
+    pub fn to_empty(&self) -> Option<EmptyGroup> {
         let member_records = self.metadata.len() + self.targets.len() + self.current.len();
-        self.epoch.is_none() && self.target_epoch.is_none() && member_records == 0
+        let target_epoch = self.target_epoch.as_ref().map(|value| value.epoch);
+        match &self.epoch {
+            _ if member_records > 0 => None,
+            Some(value) => Some(EmptyGroup::Consumer { epoch: value.epoch, target_epoch }),
+            None => target_epoch.is_none().then_some(EmptyGroup::Unrecorded),
+        }
     }
 
     /// Returns `None` if this is no consumer group. Every member gets a new session, so that none
     /// loses its place by a restart.
     pub fn restore(mut self, cx: &mut GroupContext<'_>) -> Option<ConsumerGroup> {
-        let epoch = self.epoch?.epoch;
-        let target_epoch = self.target_epoch.map_or(1, |value| value.epoch);
-        let mut group = ConsumerGroup { epoch, target_epoch, ..ConsumerGroup::default() };
+        let target_epoch = self.target_epoch.map(|value| value.epoch);
+        let mut group = ConsumerGroup::empty(self.epoch?.epoch, target_epoch);
         for (id, mut metadata) in self.metadata {
             metadata.pattern.take_if(|text| text.is_empty());
             metadata.classic.get_or_insert_default();
-            if let Ok(Some(pattern)) = group.patterns.compile_if_new(metadata.pattern.as_deref()) {
+            if let Ok(Some(pattern)) = group.patterns.get_if_new(**cx, metadata.pattern.as_deref())
+            {
                 group.patterns.insert(pattern);
             }
             let mut member = Member::new(cx, metadata);
@@ -87,6 +98,7 @@ impl ConsumerGroup {
     /// that follow from the members are not stored, so they are counted here.
     pub(super) fn insert_existing(&mut self, id: String, member: Member) {
         self.owners.add(&member.current);
+        self.partitions += member.target.len();
         for partition in &member.target {
             *self.topics.entry(partition.topic).or_default() += 1;
         }

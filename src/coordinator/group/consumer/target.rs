@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
@@ -13,10 +13,10 @@ use super::{ConsumerGroup, Member, Requester};
 use crate::base::Uuid;
 use crate::base::config::{Assignor, GroupsConfig};
 use crate::catalog::{Snapshot, Topic};
-use crate::coordinator::group::{context::GroupContext, limits::*, member::StaticMember};
+use crate::coordinator::group::{context::GroupContext, limits::*, members::GroupMember};
 use crate::kafka::protocol::group_records::kind;
+use crate::security::AclRequester;
 use crate::security::acl::{Operation, Resource};
-use crate::security::{AclRequester, Acls};
 
 /// A group is large if its members, its partitions and a tenth of its subscriptions are more than
 /// this.
@@ -33,27 +33,14 @@ struct Subscribers<'a> {
     by_pattern: Vec<&'a [usize]>,
 }
 
-/// Identifies the parts of the catalog that a group's subscriptions were resolved against.
-pub(super) struct CatalogVersion {
-    topic_changes: u64,
-    /// `None` for a group without patterns. Any change to the ACLs puts them at a new address.
-    acls: Option<Weak<Acls>>,
-}
-
-impl CatalogVersion {
-    fn is_of(&self, catalog: &Snapshot) -> bool {
-        let acls = Arc::as_ptr(&catalog.security.acls);
-        self.topic_changes == catalog.topic_changes
-            && self.acls.as_ref().is_none_or(|seen| seen.as_ptr() == acls)
-    }
-}
-
 impl ConsumerGroup {
     /// Bumps the epoch if a subscribed topic has been created, grown or been deleted, or if the
     /// ACLs have shown one to a member's pattern or hidden one from it.
     pub(super) fn follow_topics(&mut self, cx: &mut GroupContext<'_>) {
-        let is_current = self.catalog_seen.as_ref().is_some_and(|seen| seen.is_of(cx.catalog));
-        if is_current || self.epoch != self.target_epoch || self.is_throttled(cx) {
+        if self.epoch != self.target_epoch || self.is_throttled(cx) {
+            return;
+        } else if !self.is_affected_by(cx.catalog) {
+            self.catalog_seen = Some(cx.catalog.version());
             return;
         }
         let (topics, exclusions) = self.resolve_subscriptions(cx);
@@ -61,6 +48,19 @@ impl ConsumerGroup {
             self.bump_epoch(cx);
             self.next_assignment = None;
         }
+    }
+
+    /// Whether the catalog may have changed in a way that concerns the group. This looks only at the
+    /// changes, and not at the members or their topics.
+    fn is_affected_by(&self, catalog: &Snapshot) -> bool {
+        let Some(seen) = self.catalog_seen else { return true };
+        if seen == catalog.version() {
+            return false;
+        }
+        let named = &self.members.totals().topics;
+        let changes = catalog.topic_changes_since(seen);
+        changes.is_none_or(|mut changes| changes.any(|change| named.of(&change.name) > 0))
+            || self.patterns.are_affected_since(catalog, seen)
     }
 
     /// Runs the assignor if the target assignment is behind the group's epoch.
@@ -82,6 +82,7 @@ impl ConsumerGroup {
             }
         }
         self.topics = partition_counts(&topics);
+        self.partitions = self.topics.values().sum();
         self.exclusions = exclusions;
         self.target_epoch = self.epoch;
         store_epoch(cx, kind::TARGET_EPOCH, self.target_epoch);
@@ -90,10 +91,7 @@ impl ConsumerGroup {
 
     /// The assignor that most members name. A tie goes to the first in the broker's setting.
     pub(super) fn elect_assignor(&self, config: &GroupsConfig) -> Assignor {
-        let votes = |assignor: &Assignor| {
-            let names = self.members.values().filter_map(|one| one.metadata.assignor.as_deref());
-            names.filter(|name| *name == assignor.name()).count()
-        };
+        let votes = |assignor: &Assignor| self.members.totals().assignors.of(assignor.name());
         config.assignors.iter().copied().rev().max_by_key(votes).unwrap_or(Assignor::Uniform)
     }
 
@@ -105,10 +103,12 @@ impl ConsumerGroup {
     /// would exceed the limits are left out until they fit.
     fn resolve_subscriptions(&mut self, cx: &mut GroupContext<'_>) -> (Vec<SubscribedTopic>, u64) {
         let catalog = cx.catalog;
-        cx.members_changed |= self.patterns.refresh(catalog);
         let mut members: Vec<_> = self.members.values().collect();
         members.sort_by_key(|member| rank(member));
         let mut by_pattern = BTreeMap::<&str, Vec<usize>>::new();
+        let patterns = self.members.totals().patterns.names();
+        let matches: Vec<Vec<Arc<str>>> =
+            patterns.map(|text| self.patterns.matches(catalog, text)).collect();
         let mut by_topic = BTreeMap::<&str, Subscribers<'_>>::new();
         for (index, member) in members.iter().enumerate() {
             if let Some(pattern) = member.pattern() {
@@ -118,9 +118,10 @@ impl ConsumerGroup {
                 by_topic.entry(name).or_default().by_name.push(index);
             }
         }
-        for (pattern, indexes) in &by_pattern {
-            let names = self.patterns.matches(pattern);
-            names.for_each(|name| by_topic.entry(name).or_default().by_pattern.push(indexes));
+        for (names, indexes) in matches.iter().zip(by_pattern.values()) {
+            names
+                .iter()
+                .for_each(|name| by_topic.entry(name).or_default().by_pattern.push(indexes));
         }
 
         let mut spare_partitions =
@@ -172,10 +173,7 @@ impl ConsumerGroup {
         let partitions: usize = topics.iter().map(|topic| topic.partitions).sum();
         let is_large = members.len() + partitions + subscriptions / 10 > LARGE_GROUP;
         self.next_assignment = is_large.then(|| cx.now + LARGE_GROUP_INTERVAL);
-        self.catalog_seen = all_fit.then(|| CatalogVersion {
-            topic_changes: catalog.topic_changes,
-            acls: (!self.patterns.is_empty()).then(|| Arc::downgrade(&catalog.security.acls)),
-        });
+        self.catalog_seen = all_fit.then(|| catalog.version());
         (topics, exclusions)
     }
 

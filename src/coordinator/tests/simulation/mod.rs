@@ -95,7 +95,9 @@ impl Simulation {
                     member.act(link, &mut self.model, &mut self.rng);
                 }
             }
-            self.rig.start(|_, _| ());
+            // A sweep may be slow to get its turn.
+            let sweeps = self.rng.u8(..20) == 0;
+            self.rig.start(|groups, cx| sweeps.then(|| groups.sweep(cx)));
             if !self.has_faults || self.rng.bool() {
                 self.rig.store_write(true);
             }
@@ -166,9 +168,9 @@ impl Simulation {
             members.len(),
             "members"
         );
-        let is_stable =
-            self.rig.coordinator.list_groups().iter().all(|group| group.state == "Stable");
-        assert!(is_stable || members.is_empty(), "{:?}", self.rig.coordinator.list_groups());
+        let listed = self.rig.coordinator.list_groups(None).items;
+        let is_stable = listed.iter().all(|group| group.state == "Stable");
+        assert!(is_stable || members.is_empty(), "{listed:?}");
 
         let wanted = members.iter().flat_map(|member| &member.topics);
         let wanted: BTreeSet<_> = wanted.flat_map(|name| self.model.partitions(name)).collect();

@@ -7,14 +7,17 @@
 //! ```
 
 mod filter;
+mod idle;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::filter::Filter;
-pub use self::stored::{TransactionLoader, key_of};
+pub use self::stored::{decode_record, key_of};
 use crate::base::Timestamp;
 use crate::coordinator::memory::ENTRY_BYTES;
 use crate::kafka::format::transaction::{Decision, ProducerIdentity};
@@ -22,8 +25,10 @@ use crate::kafka::protocol::ErrorCode;
 
 /// No producer is given this epoch. It is kept for the markers that end the one before it.
 pub const LAST_EPOCH: i16 = i16::MAX;
-/// What a transactional id counts for, besides its name and its partitions.
-const TRANSACTIONAL_ID_BYTES: usize = 512;
+/// What an open transaction counts for, besides its id and its partitions.
+const OPEN_BYTES: usize = 1024;
+/// What a partition takes in its topic's set.
+const PARTITION_BYTES: usize = 16;
 
 /// The answer to InitProducerId or EndTxn: the id and epoch that the producer is to use from now
 /// on.
@@ -61,7 +66,7 @@ impl TransactionVersion {
 }
 
 /// Where a transactional id's producer id comes from. This is not stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum IdOrigin {
     /// It was given out since the coordinator was loaded.
     New,
@@ -117,9 +122,13 @@ impl Transaction {
         self.timeout_ms
     }
 
-    /// When the id was last used, or `None` if it is in use and so cannot expire.
-    pub fn idle_since(&self) -> Option<Timestamp> {
-        (!self.state.is_open()).then_some(self.updated)
+    pub fn is_open(&self) -> bool {
+        self.state.is_open()
+    }
+
+    /// When the id was last stored.
+    pub fn updated(&self) -> Timestamp {
+        self.updated
     }
 
     /// How long an ongoing transaction has until it times out.
@@ -133,10 +142,13 @@ impl Transaction {
         self.topics.iter().flat_map(|(name, set)| set.iter().map(|&index| (&**name, index)))
     }
 
+    /// What it takes while it is open.
     pub fn footprint(&self, id: &str) -> usize {
-        let topics =
-            self.topics.iter().map(|(name, set)| name.len() + (set.len() + 1) * ENTRY_BYTES);
-        TRANSACTIONAL_ID_BYTES + id.len() + topics.sum::<usize>()
+        let topics = self
+            .topics
+            .iter()
+            .map(|(name, set)| name.len() + ENTRY_BYTES + set.len() * PARTITION_BYTES);
+        OPEN_BYTES + id.len() + topics.sum::<usize>()
     }
 
     /// InitProducerId. Gives the transactional id to a new producer, or a new epoch to the `holder`

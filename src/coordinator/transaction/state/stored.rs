@@ -1,8 +1,6 @@
 //! A transactional id as it is stored in `__transaction_state`, and as DescribeTransactions shows
 //! it.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 
 use super::{IdOrigin, State, Transaction, TransactionVersion};
@@ -44,23 +42,19 @@ pub fn key_of(id: &str) -> Bytes {
     TransactionKey { id: id.into() }.encode(KEY_VERSION)
 }
 
-/// Collects the latest value of each id. Nothing else counts, so compaction changes nothing here.
-#[derive(Default)]
-pub struct TransactionLoader(pub(in crate::coordinator) BTreeMap<String, Transaction>);
-
-impl TransactionLoader {
-    /// Takes the next record of the log, and skips it if its key is of an unknown version.
-    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
-        if version_of(key).ok_or(DecodeError::BadVersion)? != KEY_VERSION {
-            return Ok(());
-        }
-        let TransactionKey { id } = TransactionKey::decode(&Bytes::copy_from_slice(key))?;
-        let value = value.map(Bytes::copy_from_slice);
-        let value = value.as_ref().map(TransactionValue::decode).transpose()?;
-        self.0.remove(&id);
-        self.0.extend(value.and_then(Transaction::restore).map(|transaction| (id, transaction)));
-        Ok(())
+/// The id in a record, with its state unless the record deletes it. Returns `None` for a key of an
+/// unknown version.
+pub fn decode_record(
+    key: &[u8],
+    value: Option<&[u8]>,
+) -> Result<Option<(String, Option<Transaction>)>, DecodeError> {
+    if version_of(key).ok_or(DecodeError::BadVersion)? != KEY_VERSION {
+        return Ok(None);
     }
+    let TransactionKey { id } = TransactionKey::decode(&Bytes::copy_from_slice(key))?;
+    let value = value.map(Bytes::copy_from_slice);
+    let value = value.as_ref().map(TransactionValue::decode).transpose()?;
+    Ok(Some((id, value.and_then(Transaction::restore))))
 }
 
 impl Transaction {
