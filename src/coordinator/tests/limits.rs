@@ -52,13 +52,13 @@ fn when_memory_is_full_members_still_grow_and_offsets_still_move() {
     let beat = rig.heartbeat_at(member_epoch, join_heartbeat("live", "m", &["t", "u"]));
     assert_eq!((beat.error, assigned(&beat)), (ErrorCode::NONE, 4));
 
-    let mut request = commit_of("old", "t", 0, 2);
+    let mut request = commit_of(&name(0), "t", 0, 2);
     let metadata = Some("m".repeat(4096));
     request.topics[0].partitions.push(PartitionCommit { index: 1, metadata, ..Default::default() });
     let response = rig.run(|groups, cx| groups.offset_commit(cx, request, 9, ConsumerId(0)));
     let errors: Vec<_> = response[0].partitions.iter().map(|answer| answer.error).collect();
     assert_eq!(errors, [ErrorCode::NONE, ErrorCode::INVALID_COMMIT_OFFSET_SIZE]);
-    assert_eq!(rig.committed("old"), [("t".into(), 0, 2)]);
+    assert_eq!(rig.committed(&name(0)), [("t".into(), 0, 2)]);
 }
 
 #[test]
