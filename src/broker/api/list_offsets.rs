@@ -130,7 +130,7 @@ fn epoch_end(shard: &Shard, route: Route, asked: i32) -> Result<(i32, Offset), E
 async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: Isolation) -> Found {
     let partition = owned_partition(shard, route.id)?;
     let reader = &shard.store.reader;
-    let search = TimeSearch { reader, partition: &partition, decompressor: &shard.decompressor };
+    let search = TimeSearch { reader, partition: &partition, codecs: &shard.store.codecs };
     let found = async {
         let bounds = partition.bounds()?;
         let end = bounds.end_for(isolation);

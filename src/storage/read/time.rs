@@ -5,9 +5,8 @@
 //! record that had one may lie before the log's start, or compaction may have removed it and left
 //! its batch's header. A search then reads on, and [notes](super::stretches) what it finds.
 
-use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -16,11 +15,12 @@ use super::fetched::{ReadKey, ReadLimit};
 use super::reader::Reader;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::Header;
-use crate::kafka::format::compression::Decompressor;
-use crate::kafka::format::{names, record};
+use crate::kafka::format::codecs::Codecs;
+use crate::kafka::format::names;
+use crate::kafka::format::reader::RecordHead;
 use crate::storage::partition::Partition;
 use crate::storage::segment::Segment;
-use crate::storage::{ReadError, Refusal};
+use crate::storage::{ReadError, StorageError};
 
 /// With Kafka's default index interval, the first read of a search is its last.
 const FIRST_STEP: ReadLimit = ReadLimit { bytes: 8 << 10, at_least_one: true };
@@ -54,7 +54,7 @@ fn rank((timestamp, offset): Found) -> (Timestamp, Reverse<Offset>) {
 pub struct TimeSearch<'a> {
     pub reader: &'a Reader,
     pub partition: &'a Rc<Partition>,
-    pub decompressor: &'a RefCell<Decompressor>,
+    pub codecs: &'a Codecs,
 }
 
 impl TimeSearch<'_> {
@@ -193,21 +193,24 @@ impl TimeSearch<'_> {
             return Ok(Searched::AtMost((header.record_count > 0).then_some(header.max_timestamp)));
         }
         let log_start = self.partition.bounds()?.start;
-        let mut decompressor = self.decompressor.borrow_mut();
-        let Some(plain) = header.codec().and_then(|codec| decompressor.plain(codec, &records).ok())
-        else {
+        let mut largest = None;
+        let visit = |RecordHead { offset, timestamp, .. }: RecordHead<'_>| {
+            if offset >= log_start {
+                if timestamp >= target {
+                    return ControlFlow::Break((timestamp, offset));
+                }
+                largest = largest.max(Some(timestamp));
+            }
+            ControlFlow::Continue(())
+        };
+        let found = self.codecs.for_each_head(header, records, visit).await.map_err(|_| {
             let base = self.partition.log().segment_of(header.base_offset).base;
             let path = self.reader.env.volume.path(&self.partition.path(base, names::LOG));
-            return Err(Refusal::ExpansionLimit.at(path).into());
-        };
-        let mut largest = None;
-        for record in record::iter(plain).filter(|record| header.offset_of(record) >= log_start) {
-            let time = header.timestamp_of(&record);
-            if time >= target {
-                return Ok(Searched::Found((time, header.offset_of(&record))));
-            }
-            largest = largest.max(Some(time));
-        }
-        Ok(Searched::AtMost(largest))
+            let what = "has a batch whose records cannot be decoded";
+            let error = StorageError::Inconsistent { path, what };
+            self.partition.report_damage(&error);
+            error
+        })?;
+        Ok(found.map_or(Searched::AtMost(largest), Searched::Found))
     }
 }

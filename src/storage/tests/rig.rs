@@ -1,6 +1,5 @@
 //! A machine that can be booted, and have its power cut, again and again.
 
-use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,7 +14,6 @@ use crate::base::memory::Memory;
 use crate::base::worker::Worker;
 use crate::base::{PartitionId, Uuid};
 use crate::disk::{Mode, Simulated, SpacePriority, Volume};
-use crate::kafka::format::compression::Decompressor;
 use crate::kafka::format::epochs::LeaderEpochs;
 use crate::storage::layout::{self, Run};
 use crate::storage::offline::repair::{RepairPlan, VerifyReport};
@@ -306,9 +304,8 @@ impl Node {
     }
 
     pub async fn find_time(&self, index: usize, time: Timestamp) -> Option<(Timestamp, Offset)> {
-        let decompressor = &RefCell::new(Decompressor::new(1 << 20));
-        let reader = &self.store(index).reader;
-        let search = TimeSearch { reader, partition: &self.partition(index), decompressor };
+        let Store { reader, codecs, .. } = &**self.store(index);
+        let search = TimeSearch { reader, partition: &self.partition(index), codecs };
         search.first_from(time).await.unwrap()
     }
 

@@ -1,15 +1,13 @@
 //! Look-ups by time: what they find, and how much they read for it.
 
-use std::cell::RefCell;
 use std::cmp::Reverse;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 
 use super::*;
-use crate::kafka::format::compression::Decompressor;
 use crate::kafka::format::transaction::{Decision, Marker, ProducerIdentity};
-use crate::storage::{ReadLimit, TimeSearch, TransactionGrant};
+use crate::storage::{ReadLimit, Store, TimeSearch, TransactionGrant};
 
 const SEGMENT_BYTES: usize = 300_000;
 
@@ -18,9 +16,9 @@ fn at(millis: i64) -> Timestamp {
 }
 
 async fn find_max_time(node: &Node) -> Option<(Timestamp, Offset)> {
-    let decompressor = &RefCell::new(Decompressor::new(1 << 20));
+    let Store { reader, codecs, .. } = &**node.store(0);
     let partition = &node.partition(0);
-    TimeSearch { reader: &node.store(0).reader, partition, decompressor }.largest().await.unwrap()
+    TimeSearch { reader, partition, codecs }.largest().await.unwrap()
 }
 
 #[tokio::test(start_paused = true)]
