@@ -56,7 +56,8 @@ pub fn load_state_log<S: StateMachine>(bytes: &[u8], is_framed: bool) -> Option<
 }
 
 pub fn checkpoint(bytes: &[u8], is_framed: bool) {
-    drop(load_state_log::<Checkpoint>(bytes, is_framed).map(StateMachine::into_records));
+    let state = load_state_log::<Checkpoint>(bytes, is_framed);
+    state.into_iter().flat_map(StateMachine::into_records).for_each(drop);
 }
 
 /// Returns the records of all the frames of a sound state log.

@@ -23,7 +23,7 @@ impl<S: StateMachine> StateMachine for Kinds<S> {
         self.0.insert(postcard::to_stdvec(&record).unwrap()[0]);
     }
 
-    fn into_records(self) -> Vec<S::Record> {
+    fn into_records(self) -> impl IntoIterator<Item = S::Record> {
         Vec::new()
     }
 }

@@ -18,8 +18,8 @@ impl StateMachine for Last {
         self.0 = record;
     }
 
-    fn into_records(self) -> Vec<u8> {
-        vec![self.0]
+    fn into_records(self) -> impl IntoIterator<Item = u8> {
+        [self.0]
     }
 }
 

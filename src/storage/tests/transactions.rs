@@ -262,7 +262,9 @@ async fn a_repair_keeps_the_outcome_of_a_transaction_whose_marker_is_damaged() {
 /// checkpoint has it. Then the first commits another, and the second commits.
 async fn damage_an_abort_marker(damage: impl Fn(&mut [u8])) -> Machine {
     let machine = Machine::with(&[]);
-    let run = machine.run(async |node| {
+    // A power cut could take the segment's copy of the marker, which has not been synced.
+    let run = machine.until_killed(async {
+        let node = &machine.boot(1).await.unwrap();
         let mut first = TxnProducer::new(node, 1);
         let mut second = TxnProducer::new(node, 2);
         second.begin("b=second").await;
