@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::log::FormerProducers;
+use super::log::{FormerProducers, ProducerLimit};
 use crate::base::Timestamp;
 use crate::base::clock::Clock;
 use crate::base::expiry::{ExpiryClock, ExpiryTime};
@@ -26,6 +26,7 @@ pub struct StoreEnv {
     /// The most file descriptors that segments and indexes may have open.
     pub descriptors: usize,
     pub producer_expiry_ms: i64,
+    pub producer_limit: Arc<ProducerLimit>,
     pub former_producers: Arc<FormerProducers>,
     pub retention_check_interval: Duration,
     /// The pause between rounds of compaction. `None` turns compaction off.

@@ -167,10 +167,11 @@ pub enum AppendError {
     #[error("there is no such partition")]
     NoPartition,
     #[error(
-        "the partition's shard already follows {limit} pairs of a producer and a partition; reuse \
-         producers, or raise sapwood.memory.bytes"
+        "the topic has {pairs} pairs of an idempotent producer and a partition, which is all that \
+         it may have; reuse producers, lower producer.id.expiration.ms, or raise \
+         sapwood.memory.bytes"
     )]
-    TooManyProducers { limit: usize },
+    TooManyProducers { pairs: usize },
 }
 
 /// Why a read of a partition gave no records.

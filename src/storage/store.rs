@@ -73,10 +73,10 @@ impl Store {
     ) -> Result<OpenedStore, StorageError> {
         let id = run.journal_id(random);
         let journal = Journal::new(env.volume.clone(), shard, id, env.journal_bytes);
-        let partitions = recovered.iter().map(|each| (each.id(), (*each.saved).clone())).collect();
-        let first = Checkpoint { journal: journal.durable_end(), partitions, ..Default::default() };
+        let partitions = recovered.iter().map(|each| (each.id(), &*each.saved));
+        let first = Checkpoint::records_of(journal.durable_end(), partitions);
         let volume = env.volume.with_priority(SpacePriority::Critical);
-        let file = StateLog::create(&volume, &run.checkpoint(shard), first).await?;
+        let file = StateLog::create_from(&volume, &run.checkpoint(shard), first).await?;
         let store = Rc::new(Self::assemble(Rc::new(env), run, Rc::new(journal), file));
         let (requests, check_requests) = mpsc::unbounded_channel();
         let take_over = |RecoveredPartition { spec, saved, faults, .. }| {
@@ -89,6 +89,7 @@ impl Store {
             };
             let partition = store.partitions.insert(Partition::new(spec, saved.log, state));
             partition.has_old_epoch_file.set(true);
+            store.appender.producers.adopt(&partition);
             (partition, faults)
         };
         let recovered = recovered.into_iter().map(take_over).collect();
@@ -154,6 +155,7 @@ impl Store {
                 tails.clone(),
                 roller.clone(),
                 committer.clone(),
+                checkpointer.clone(),
             )),
             compactor: Rc::new(Compactor::new(compaction)),
             upkeep: Rc::new(Upkeep::new(
@@ -223,13 +225,15 @@ impl Store {
         }
         for partition in specs.iter().filter_map(|spec| self.partition(spec.id)) {
             partition.take_offline(StorageError::Removed);
-            self.env.former_producers.remember(&partition.name, partition.producers());
             consume_budget().await;
         }
         move_to_trash(&specs, &self.partitions, &self.files).await?;
         specs.iter().for_each(|spec| self.checkpointer.push(CheckpointRecord::Removed(spec.id)));
         self.checkpointer.commit().await?;
         for spec in specs {
+            if let Some(partition) = self.partition(spec.id) {
+                self.appender.producers.release(&partition);
+            }
             self.partitions.remove(spec.id);
             self.compactor.forget(spec.id);
             self.deleter.push_dir(trash_path(spec.id), spec.status.size_bytes());

@@ -129,12 +129,6 @@ impl Memory {
         self.total / 8
     }
 
-    /// How many pairs of a producer and a partition the shard remembers. Each takes about 300
-    /// bytes, outside the budgets.
-    pub fn max_producers(&self) -> usize {
-        self.total / 1024
-    }
-
     /// The most bytes to which one batch may be decompressed.
     pub fn max_expanded_bytes(&self) -> usize {
         self.total / 8

@@ -65,6 +65,11 @@ pub struct ShardStats {
     /// How often upkeep or retention has looked at a partition. It shows that idle ones cost no time.
     pub partition_visits: Count,
     pub bytes_set_aside: Count,
+    /// Pairs of an idempotent producer and a partition.
+    pub producer_pairs: Count,
+    /// The limit on those for the whole broker, and so the same in every shard.
+    pub max_producer_pairs: Count,
+    pub refused_producers: Count,
     pub transactions: Arc<TransactionStats>,
     pub cache_hits: Count,
     pub cache_misses: Count,

@@ -27,7 +27,9 @@ use crate::catalog::Snapshot;
 use crate::disk::{Ballast, Disk, Volume};
 use crate::kafka::format::compression::Decompressor;
 use crate::storage::layout::Run;
-use crate::storage::{FormerProducers, RecoveredPartition, Store, StoreEnv, recover_shard};
+use crate::storage::{
+    FormerProducers, ProducerLimit, RecoveredPartition, Store, StoreEnv, recover_shard,
+};
 
 /// What the broker may use of the machine.
 #[derive(Clone, Copy)]
@@ -82,6 +84,7 @@ pub(super) enum Command {
 pub(super) struct SharedState {
     group_usage: Arc<SharedUsage>,
     transaction_usage: Arc<SharedUsage>,
+    producer_limit: Arc<ProducerLimit>,
     former_producers: Arc<FormerProducers>,
 }
 
@@ -127,6 +130,7 @@ impl ShardInit {
             journal_bytes: config.journal_bytes,
             descriptors: limits.shard_descriptors,
             producer_expiry_ms: config.producer_expiry_ms,
+            producer_limit: self.shared.producer_limit,
             former_producers: self.shared.former_producers,
             retention_check_interval: config.retention_check_interval,
             cleaner_backoff: config.cleaner_backoff,

@@ -5,24 +5,32 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
+use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
+use super::changes::CollectedChanges;
 use super::record::{CheckpointRecord, Ending};
 use super::state::Checkpoint;
+use crate::base::PartitionId;
 use crate::storage::StorageError;
 use crate::storage::journal::Journal;
 use crate::storage::partition::{Files, Partition, PartitionTable, Writer};
 use crate::storage::segment::ActiveSegment;
 use crate::storage::state_log::StateLog;
+use crate::storage::stored::{ActiveHead, Changes};
 use crate::storage::tasks::{BACKGROUND, RETRY_AFTER, run_all};
 
 const AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 /// Fewer pending index bytes than this go into the record, which is cheaper than two more syncs.
 const STORE_INDEXES_FROM_BYTES: usize = 2048;
+/// Recovery reads both the journal and the checkpoint. With a small journal, the checkpoint is folded
+/// sooner: when it has grown fourfold, and by this part of the journal's size.
+const FOLD_SLACK_DIVISOR: u64 = 256;
 
 /// Owns a shard's checkpoint file, and the list of partitions whose changes that lacks.
 pub struct Checkpointer {
     file: StateLog<Checkpoint>,
+    changes: CollectedChanges,
     journal: Rc<Journal>,
     partitions: Rc<PartitionTable>,
     files: Rc<Files>,
@@ -46,6 +54,7 @@ impl Checkpointer {
     ) -> Self {
         Self {
             file,
+            changes: CollectedChanges::default(),
             journal,
             partitions,
             files,
@@ -63,6 +72,29 @@ impl Checkpointer {
         self.file.push(&record);
     }
 
+    /// Takes what has changed of the partition's producers, for the next [`Self::push_head`]. The
+    /// caller must hold the partition's writer, and copy its active segment before it next waits.
+    pub async fn collect_changes(&self, partition: &Partition) {
+        self.changes.collect(partition).await;
+    }
+
+    /// Pushes the partition's active segment, and the changes that were collected with it.
+    pub fn push_head(&self, id: PartitionId, active: ActiveHead) {
+        self.push(CheckpointRecord::Active(id, active));
+        self.changes.take(id).into_iter().for_each(|record| self.file.push_encoded(record));
+    }
+
+    /// Pushes that these producers have expired. Nothing needs to wait for that to be durable, since
+    /// after a crash they would only expire again.
+    pub fn push_forgotten(&self, id: PartitionId, forgotten: Vec<i64>) {
+        if !forgotten.is_empty()
+            && let Some(record) =
+                self.changes.queue(id, &Changes { forgotten, ..Changes::default() })
+        {
+            self.file.push_encoded(record);
+        }
+    }
+
     /// Pushes the part of the partition's timeline that the file lacks.
     pub fn push_timeline(&self, partition: &Partition) {
         if let Some(excerpt) = partition.log_mut().take_timeline_changes() {
@@ -73,16 +105,15 @@ impl Checkpointer {
     /// Records that nothing follows the end of the log, whose files are as `closed` says. The caller
     /// is the partition's writer, and the checkpoint has all of its batches.
     pub fn push_rest(&self, partition: &Partition, closed: ActiveSegment) {
-        let mut head = partition.log().head.to_stored();
-        head.active = closed.into();
-        self.push(CheckpointRecord::Head(partition.id, head));
+        let head = ActiveHead { active: closed.into(), ..partition.log().head.active_to_stored() };
+        self.push(CheckpointRecord::Active(partition.id, head));
         self.push(CheckpointRecord::Ending(partition.id, Ending::Exact));
         self.partitions.bring_to_rest(partition);
     }
 
     /// Takes that back. The partition may be written again once this has been committed.
     pub fn push_wake(&self, partition: &Partition) {
-        self.push(CheckpointRecord::Head(partition.id, partition.log().head.to_stored()));
+        self.push(CheckpointRecord::Active(partition.id, partition.log().head.active_to_stored()));
         self.partitions.begin_waking(partition);
     }
 
@@ -115,7 +146,11 @@ impl Checkpointer {
     }
 
     /// The task that takes a checkpoint whenever one is due by bytes, and at least every 10 seconds.
+    /// It also starts the task that folds the file.
     pub async fn run(self: Rc<Self>) {
+        let this = self.clone();
+        let slack_bytes = self.max_direct_bytes / FOLD_SLACK_DIVISOR;
+        spawn_local(async move { this.file.keep_folded(slack_bytes).await });
         loop {
             let was_woken = timeout(AT_LEAST_EVERY, self.may_be_due.notified()).await.is_ok();
             if was_woken && !self.is_due() {
@@ -157,6 +192,7 @@ impl Checkpointer {
         let record = async |partition: Rc<Partition>| {
             let Err(error) = self.sync_and_record(&partition).await else { return Ok(()) };
             if partition.state().is_removed() {
+                self.changes.take(partition.id);
                 return Ok(());
             }
             self.mark_dirty(&partition);
@@ -180,10 +216,11 @@ impl Checkpointer {
             self.push_wake(partition);
         }
         writer.store_indexes_from(STORE_INDEXES_FROM_BYTES).await;
+        self.collect_changes(partition).await;
         // The head is copied before the flush, so it cannot claim more than the flush makes durable.
-        let head = partition.log().head.to_stored();
+        let head = partition.log().head.active_to_stored();
         writer.flush().await?;
-        self.push(CheckpointRecord::Head(partition.id, head));
+        self.push_head(partition.id, head);
         self.push_timeline(partition);
         Ok(())
     }

@@ -9,14 +9,16 @@
 //! last one, `orders-0` has grown to offset 12,000, and 9,000 other partitions have been idle:
 //!
 //! 1. The checkpointer notes the journal's end, 500, and takes its list of dirty partitions.
-//! 2. It copies the head of `orders-0`, which has reached 12,040 by now, then writes and syncs the
-//!    segment. Later appends wait for the next checkpoint. The idle partitions cost nothing.
-//! 3. It commits `Head(orders-0, 12,040)` and `Journal(500)` together, and frees the journal files
-//!    that hold only frames before 500.
+//! 2. It copies the active segment of `orders-0`, which has reached 12,040 by now, and the three of
+//!    its producers that have written. Then it writes and syncs the segment. Later appends wait for
+//!    the next checkpoint. The idle partitions and the silent producers cost nothing.
+//! 3. It commits `Active(orders-0, 12,040)`, the `Changes` with those producers, and `Journal(500)`
+//!    together. It then frees the journal files that hold only frames before 500.
 //!
 //! After a crash, recovery trusts the segment up to 12,040, and checks the batches that follow. It
 //! replays the frames from 500 on, skipping the batches that the segment already has.
 
+mod changes;
 mod checkpointer;
 mod record;
 mod state;

@@ -14,8 +14,7 @@ use crate::storage::stored;
 pub enum CheckpointRecord {
     /// The other records cover every journal frame before this position.
     Journal(JournalPosition),
-    /// The partition's active segment is synced as far as this head says. A later record may move
-    /// that back.
+    /// What format 1 has in place of `Active` and `Changes`, with all of the partition's producers.
     Head(PartitionId, stored::LogHead),
     /// The partition has this closed segment.
     Closed(PartitionId, stored::Segment),
@@ -37,12 +36,41 @@ pub enum CheckpointRecord {
     Removed(PartitionId),
     /// When the partition's latest records were appended. This may run ahead of what is synced.
     Timeline(PartitionId, stored::TimelineExcerpt),
-    /// What may lie past the log's recorded end. It holds until the next `Head`.
+    /// What may lie past the log's recorded end. It holds until the next `Active`.
     Ending(PartitionId, Ending),
     /// The length of each of the journal's files, so that a shorter one is a loss too.
     JournalFileBytes(u64),
     /// A journal that is no longer read showed that the log had reached this offset.
     Acknowledged(PartitionId, Offset),
+    /// The partition's active segment is synced as far as this says. A later record may move that
+    /// back.
+    Active(PartitionId, stored::ActiveHead),
+    /// What the batches up to the `Active` in this commit have changed of the partition's producers
+    /// and transactions. One that only forgets producers may come alone.
+    Changes(PartitionId, stored::PackedChanges),
+}
+
+impl CheckpointRecord {
+    /// The partition that the record is about, unless it is about the journal.
+    pub(super) fn partition(&self) -> Option<PartitionId> {
+        match self {
+            Self::Journal(_) | Self::JournalFile(_) | Self::JournalFileBytes(_) => None,
+            Self::Head(id, _)
+            | Self::Closed(id, _)
+            | Self::Held(id, _)
+            | Self::Reindexed(id, ..)
+            | Self::Start(id, _)
+            | Self::CleanBelow(id, _)
+            | Self::SwapBegun(id, _)
+            | Self::SwapDone(id)
+            | Self::Removed(id)
+            | Self::Timeline(id, _)
+            | Self::Ending(id, _)
+            | Self::Acknowledged(id, _)
+            | Self::Active(id, _)
+            | Self::Changes(id, _) => Some(*id),
+        }
+    }
 }
 
 /// What may lie past a log's recorded end.

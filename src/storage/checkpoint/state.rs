@@ -1,7 +1,11 @@
 //! What a checkpoint file's records add up to.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::ops::Range;
+
+use rustc_hash::FxBuildHasher;
 
 use super::record::{CheckpointRecord as Record, Ending, HeldEntry};
 use crate::base::{Offset, PartitionId};
@@ -42,9 +46,35 @@ impl SavedPartition {
             self.ending = Ending::Lost;
         }
     }
+
+    /// The fewest records that say this of the partition `id`.
+    fn records(&self, id: PartitionId) -> impl Iterator<Item = Record> + use<> {
+        let Self { log, swapping, held, ending, .. } = self;
+        let mut records = vec![Record::Active(id, log.head.active_to_stored())];
+        records.extend(self.unrecorded_end().map(|end| Record::Acknowledged(id, end)));
+        records.extend((log.start.0 > 0).then_some(Record::Start(id, log.start)));
+        records.extend((log.clean_below.0 > 0).then_some(Record::CleanBelow(id, log.clean_below)));
+        records.extend(log.timeline.excerpt(Offset(0)).map(|all| Record::Timeline(id, all)));
+        records.extend(swapping.clone().map(|offsets| Record::SwapBegun(id, offsets)));
+        records.extend(log.closed.iter().map(|closed| Record::Closed(id, (*closed).into())));
+        records.extend(held.iter().map(|entry| Record::Held(id, entry.clone())));
+        records.extend((*ending != Ending::Open).then_some(Record::Ending(id, *ending)));
+        let changes = log.head.all_as_changes();
+        records.into_iter().chain(changes.map(move |all| Record::Changes(id, (&all).into())))
+    }
 }
 
 impl Checkpoint {
+    /// The records of a checkpoint of these partitions, whose journal has no files yet. Each is
+    /// made only when it is asked for.
+    pub fn records_of(
+        journal: JournalPosition,
+        partitions: impl IntoIterator<Item = (PartitionId, impl Borrow<SavedPartition>)>,
+    ) -> impl Iterator<Item = Record> {
+        let records = partitions.into_iter().flat_map(|(id, saved)| saved.borrow().records(id));
+        [Record::Journal(journal)].into_iter().chain(records)
+    }
+
     /// Empty findings, for the partitions that may have batches in the journal.
     pub fn journal_findings(&self) -> JournalFindings {
         let open = self.partitions.iter().filter(|(_, saved)| saved.ending == Ending::Open);
@@ -63,6 +93,16 @@ impl Checkpoint {
 impl StateMachine for Checkpoint {
     type Record = Record;
 
+    const MOST_PARTS: u64 = 8;
+
+    fn key_of(record: &Record) -> u64 {
+        record.partition().map_or(0, |id| FxBuildHasher.hash_one(id))
+    }
+
+    fn is_sound(record: &Record) -> bool {
+        !matches!(record, Record::Changes(_, packed) if packed.unpack().is_none())
+    }
+
     fn apply(&mut self, record: Record) {
         match record {
             Record::Journal(position) => self.journal = position,
@@ -73,6 +113,14 @@ impl StateMachine for Checkpoint {
                 saved.log.head = head.into();
                 saved.ending = Ending::Open;
             }
+            Record::Active(id, active) => {
+                let saved = self.partitions.entry(id).or_default();
+                saved.log.head.restore_active(active);
+                saved.ending = Ending::Open;
+            }
+            Record::Changes(id, packed) => self.change(id, |saved| {
+                saved.log.head.restore_changes(packed.unpack().expect("the record is sound"));
+            }),
             Record::Ending(id, ending) => self.change(id, |saved| saved.ending = ending),
             Record::Acknowledged(id, end) => self.change(id, |saved| saved.acknowledged = end),
             Record::Removed(id) => drop(self.partitions.remove(&id)),
@@ -88,8 +136,10 @@ impl StateMachine for Checkpoint {
             Record::Reindexed(id, base, indexes) => self.change(id, |saved| {
                 // During a swap, the record speaks of the segment that is on its way out.
                 if saved.swapping.as_ref().is_none_or(|offsets| !offsets.contains(&base)) {
-                    let found = saved.log.closed.iter_mut().filter(|segment| segment.base == base);
-                    found.for_each(|segment| segment.indexes = indexes);
+                    let closed = &mut saved.log.closed;
+                    if let Ok(index) = closed.binary_search_by_key(&base, |segment| segment.base) {
+                        closed[index].indexes = indexes;
+                    }
                 }
             }),
             Record::Start(id, start) => self.change(id, |SavedPartition { log, .. }| {
@@ -98,30 +148,20 @@ impl StateMachine for Checkpoint {
                 log.closed.drain(..log.closed.partition_point(|segment| segment.next <= start));
             }),
             Record::SwapBegun(id, offsets) => self.change(id, |saved| {
-                saved.log.closed.retain(|segment| !offsets.contains(&segment.base));
+                let closed = &mut saved.log.closed;
+                let first = closed.partition_point(|segment| segment.base < offsets.start);
+                let count = closed[first..].partition_point(|segment| segment.base < offsets.end);
+                closed.drain(first..first + count);
                 saved.swapping = Some(offsets);
             }),
             Record::SwapDone(id) => self.change(id, |saved| saved.swapping = None),
         }
     }
 
-    fn into_records(self) -> Vec<Record> {
+    fn into_records(self) -> impl IntoIterator<Item = Record> {
         let JournalFiles { numbers, bytes } = self.journal_files;
-        let mut records = vec![Record::Journal(self.journal), Record::JournalFileBytes(bytes)];
-        records.extend(numbers.into_iter().map(Record::JournalFile));
-        for (id, saved) in self.partitions {
-            records.push(Record::Head(id, saved.log.head.to_stored()));
-            records.extend(saved.unrecorded_end().map(|end| Record::Acknowledged(id, end)));
-            let SavedPartition { log, swapping, held, ending, .. } = saved;
-            records.extend((log.start.0 > 0).then_some(Record::Start(id, log.start)));
-            let clean_below = log.clean_below;
-            records.extend((clean_below.0 > 0).then_some(Record::CleanBelow(id, clean_below)));
-            records.extend(log.timeline.excerpt(Offset(0)).map(|all| Record::Timeline(id, all)));
-            records.extend(swapping.map(|offsets| Record::SwapBegun(id, offsets)));
-            records.extend(log.closed.into_iter().map(|closed| Record::Closed(id, closed.into())));
-            records.extend(held.into_iter().map(|entry| Record::Held(id, entry)));
-            records.extend((ending != Ending::Open).then_some(Record::Ending(id, ending)));
-        }
-        records
+        let files = numbers.into_iter().map(Record::JournalFile);
+        let files = files.chain([Record::JournalFileBytes(bytes)]);
+        files.chain(Self::records_of(self.journal, self.partitions))
     }
 }

@@ -7,7 +7,10 @@ use crate::kafka::format::batch::Header;
 use crate::kafka::format::transaction::{AbortedTxn, Marker, ProducerIdentity};
 use crate::storage::error::ProducerError;
 use crate::storage::segment::ActiveSegment;
-use crate::storage::stored::{self, RecentBatch};
+use crate::storage::stored::{self, Changes, KnownProducer, OpenTransaction, RecentBatch};
+
+/// One record of [`Changes`] has at most this many producers, and as many transactions.
+const CHANGES_PER_RECORD: usize = 1024;
 
 /// A transaction coordinator's word that a partition is part of a producer's open transaction.
 ///
@@ -30,6 +33,15 @@ pub struct LogHead {
     pub transactions: Transactions,
 }
 
+/// What a shard's accounts have of a log's producers and transactions.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Footprint {
+    pub producers: usize,
+    pub bytes: usize,
+    /// See [`Producers::oldest`].
+    pub oldest: Option<Timestamp>,
+}
+
 impl Default for LogHead {
     fn default() -> Self {
         Self {
@@ -42,20 +54,15 @@ impl Default for LogHead {
 
 impl From<stored::LogHead> for LogHead {
     fn from(stored::LogHead { active, producers, transactions }: stored::LogHead) -> Self {
-        let producers = Producers::from_stored(producers);
-        Self { active: active.into(), producers, transactions: transactions.into() }
+        Self {
+            active: active.into(),
+            producers: producers.into_iter().map(|(id, known)| (id, known.into())).collect(),
+            transactions: Transactions::new(transactions.open, transactions.committed_end),
+        }
     }
 }
 
 impl LogHead {
-    pub fn to_stored(&self) -> stored::LogHead {
-        stored::LogHead {
-            active: self.active.clone().into(),
-            producers: self.producers.to_stored(),
-            transactions: self.transactions.to_stored(),
-        }
-    }
-
     /// Checks a batch's sequence and transaction, given its producer's `grant` if it has one.
     /// Gives the earlier batch if this one is a retry of it.
     pub(super) fn check(
@@ -88,14 +95,22 @@ impl LogHead {
         let aborted = self.transactions.record(header, marker, now);
         match marker {
             Some(marker) => self.producers.record_marker(marker, now),
-            None => self.producers.record(header, now, &self.transactions),
+            None => self.producers.record(header, now),
         }
         aborted
     }
 
-    /// Forgets the producers whose last append `is_silent`, unless they have a transaction open.
-    pub fn forget_producers(&mut self, is_silent: impl Fn(Timestamp) -> bool) {
-        self.producers.forget_silent(is_silent, &self.transactions);
+    /// See [`Producers::forget_silent`].
+    pub fn forget_producers(&mut self, is_silent: impl Fn(Timestamp) -> bool) -> Vec<i64> {
+        self.producers.forget_silent(is_silent, &self.transactions)
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        Footprint {
+            producers: self.producers.count(),
+            bytes: self.producers.bytes() + self.transactions.bytes(),
+            oldest: self.producers.oldest(),
+        }
     }
 
     /// An empty segment at `base`, which begins while the current transactions are open.
@@ -104,4 +119,53 @@ impl LogHead {
         active.segment.open_from = self.transactions.first_open().unwrap_or(base);
         active
     }
+}
+
+/// A checkpoint has a head in two kinds of record: one for the active segment, which replaces the
+/// last, and any number of [`Changes`], which add up.
+impl LogHead {
+    pub fn active_to_stored(&self) -> stored::ActiveHead {
+        let committed_end = self.transactions.committed_end();
+        stored::ActiveHead { active: self.active.clone().into(), committed_end }
+    }
+
+    pub fn restore_active(&mut self, stored: stored::ActiveHead) {
+        self.active = stored.active.into();
+        self.transactions.restore_committed_end(stored.committed_end);
+    }
+
+    /// Gives some of what has changed since it was last given, or `None` if nothing has. The caller
+    /// of [`Self::forget_producers`] must record that change itself.
+    pub fn take_changes(&mut self) -> Option<Changes> {
+        let producers = self.producers.take_changes(CHANGES_PER_RECORD);
+        let transactions = self.transactions.take_changes(CHANGES_PER_RECORD);
+        some_changes(producers, transactions)
+    }
+
+    /// The changes that would give an empty head these producers and transactions.
+    pub fn all_as_changes(&self) -> impl Iterator<Item = Changes> + use<> {
+        let mut producers = self.producers.iter();
+        let open = self.transactions.iter().map(|(id, open)| (id, Some(open)));
+        let mut transactions = Vec::from_iter(open).into_iter();
+        std::iter::from_fn(move || {
+            some_changes(
+                producers.by_ref().take(CHANGES_PER_RECORD).collect(),
+                transactions.by_ref().take(CHANGES_PER_RECORD).collect(),
+            )
+        })
+    }
+
+    pub fn restore_changes(&mut self, Changes { producers, transactions, forgotten }: Changes) {
+        producers.iter().for_each(|(id, known)| self.producers.restore(*id, known));
+        transactions.into_iter().for_each(|(id, open)| self.transactions.restore(id, open));
+        forgotten.into_iter().for_each(|id| self.producers.remove(id));
+    }
+}
+
+fn some_changes(
+    producers: Vec<(i64, KnownProducer)>,
+    transactions: Vec<(i64, Option<OpenTransaction>)>,
+) -> Option<Changes> {
+    let has_any = !producers.is_empty() || !transactions.is_empty();
+    has_any.then(|| Changes { producers, transactions, forgotten: Vec::new() })
 }

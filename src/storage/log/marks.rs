@@ -54,7 +54,8 @@ pub struct Marks {
     high_watermark: Boundary,
     /// Spans that are in the journal, but follow bytes that are not durable yet.
     journaled_ahead: VecDeque<Span>,
-    /// For each marker at or past the high watermark: from its transaction's first offset to it.
+    /// For markers at or past the high watermark: from the transaction's first offset to the marker.
+    /// One is left out if a later marker's transaction began earlier, so both ends ascend.
     being_ended: VecDeque<Range<Offset>>,
     /// The journal has been told that everything before this is durable.
     confirmed: Offset,
@@ -114,10 +115,12 @@ impl Marks {
 
     /// The first offset of the oldest transaction whose marker is appended but not yet visible.
     pub fn first_being_ended(&self) -> Option<Offset> {
-        self.being_ended.iter().map(|transaction| transaction.start).min()
+        self.being_ended.front().map(|transaction| transaction.start)
     }
 
     pub(super) fn await_marker(&mut self, first_to_marker: Range<Offset>) {
+        let first = first_to_marker.start;
+        while self.being_ended.pop_back_if(|earlier| earlier.start > first).is_some() {}
         self.being_ended.push_back(first_to_marker);
     }
 

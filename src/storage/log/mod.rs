@@ -15,6 +15,7 @@ mod closed_summary;
 mod former_producers;
 mod head;
 mod marks;
+mod producer_limit;
 mod producers;
 mod state;
 mod tail;
@@ -30,9 +31,10 @@ use self::cleanup::KnownAge;
 pub use self::cleanup::{CompactionDue, ExpiryReason};
 use self::closed_summary::ClosedSummary;
 pub use self::former_producers::FormerProducers;
-pub use self::head::TransactionGrant;
+pub use self::head::{Footprint, TransactionGrant};
 pub use self::marks::{Marks, Span};
-pub use self::producers::{ProducerState, Producers};
+pub use self::producer_limit::ProducerLimit;
+pub use self::producers::{ProducerList, ProducerState, Producers};
 pub use self::state::LogState;
 pub use self::tail::{ChunkSpan, Tail};
 pub use self::timeline::{Bucket, Timeline};
@@ -45,7 +47,7 @@ use crate::kafka::format::batch::{Header, Producer};
 use crate::storage::error::ProducerError;
 use crate::storage::segment::scanner::Extent;
 use crate::storage::segment::{ActiveSegment, Boundary, Digests, IndexEntries, IndexKind, Segment};
-use crate::storage::stored::{RecentBatch, TimelineExcerpt};
+use crate::storage::stored::{Changes, RecentBatch, TimelineExcerpt};
 
 /// A partition's log. It derefs to its [`LogState`] for reading, and changes only through its
 /// methods, which assert what must hold.
@@ -390,8 +392,13 @@ impl Log {
     }
 
     /// See [`head::LogHead::forget_producers`].
-    pub fn forget_producers(&mut self, is_silent: impl Fn(Timestamp) -> bool) {
-        self.state.head.forget_producers(is_silent);
+    pub fn forget_producers(&mut self, is_silent: impl Fn(Timestamp) -> bool) -> Vec<i64> {
+        self.state.head.forget_producers(is_silent)
+    }
+
+    /// See [`head::LogHead::take_changes`].
+    pub fn take_changes(&mut self) -> Option<Changes> {
+        self.state.head.take_changes()
     }
 }
 

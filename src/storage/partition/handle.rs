@@ -19,7 +19,7 @@ use crate::disk::{BLOCK, SpacePriority};
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::names;
-use crate::storage::log::{Log, LogState, ProducerState, TransactionGrant};
+use crate::storage::log::{Log, LogState, ProducerList, TransactionGrant};
 use crate::storage::segment::Segment;
 use crate::storage::{ReadError, StorageError};
 
@@ -122,11 +122,10 @@ impl Partition {
 
     /// The id of the producer whose open transaction is the oldest.
     pub fn oldest_open_producer(&self) -> Option<i64> {
-        let log = self.log();
-        log.head.transactions.iter().min_by_key(|(_, open)| open.first).map(|(id, _)| id)
+        self.log().head.transactions.oldest_producer()
     }
 
-    pub fn producers(&self) -> Vec<ProducerState> {
+    pub fn producers(&self) -> ProducerList {
         let head = &self.log().head;
         head.producers.describe(&head.transactions)
     }

@@ -115,23 +115,3 @@ async fn f22_what_was_written_while_the_clock_ran_years_ahead_still_expires_and_
     });
     run.await;
 }
-
-#[tokio::test(start_paused = true)]
-async fn new_producers_are_refused_at_the_limit_until_silent_ones_can_be_forgotten() {
-    let mut machine = machine();
-    machine.memory_bytes = 100 << 10;
-    let numbered = |id, sequence| sequenced(dated(b"v", Timestamp::NONE), id, sequence);
-    let run = machine.run(async |node| {
-        for id in 0..100 {
-            node.append(id as usize % 2, numbered(id, 0)).await.unwrap();
-        }
-        sleep(600 * SECOND).await;
-        let refusal = node.append(0, numbered(100, 0)).await;
-        assert!(matches!(refusal, Err(AppendError::TooManyProducers { limit: 100 })));
-        node.append(0, numbered(0, 1)).await.unwrap();
-        sleep(301 * SECOND).await;
-        node.append(0, numbered(100, 0)).await.unwrap();
-        assert_eq!(node.append(0, numbered(0, 1)).await.unwrap().base_offset, Offset(50));
-    });
-    run.await;
-}

@@ -15,6 +15,7 @@ mod first_sequences;
 mod formats;
 mod imports;
 mod last_writes;
+mod producers;
 mod promises;
 mod repair;
 mod rest;

@@ -3,7 +3,7 @@
 //! That usually happens at once. If it needs I/O or memory first, the batch waits in its partition's
 //! backlog, and later batches queue behind it to keep their order.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use tokio::task::spawn_local;
 
 use super::commit::Committer;
+use super::producer_ledger::ProducerLedger;
 use super::roll::Roller;
 use super::tail_cache::TailCache;
 use crate::base::memory::Charge;
@@ -18,15 +19,12 @@ use crate::base::{Offset, PartitionId, Timestamp};
 use crate::disk::SpacePriority;
 use crate::kafka::format::batch::{Batch, Header};
 use crate::kafka::format::trailer;
+use crate::storage::checkpoint::Checkpointer;
 use crate::storage::log::Log;
 use crate::storage::partition::{
     AppendCompletion, AppendRequest, Appended, Files, Partition, PartitionTable, Writer,
 };
 use crate::storage::{AppendError, ProducerError, StorageError, StoreEnv};
-
-/// How long a silent producer is kept while memory for producers is short. It is three times the
-/// longest that a usual client retries for, which is librdkafka's five minutes.
-const SILENCE_WHEN_CROWDED_MS: i64 = 900_000;
 
 /// What a batch has to wait for.
 enum Obstacle {
@@ -59,8 +57,7 @@ pub struct Appender {
     committer: Rc<Committer>,
     /// A partition has an entry for as long as a task is working off its backlog.
     backlogs: RefCell<FxHashMap<PartitionId, VecDeque<(Batch, AppendCompletion)>>>,
-    /// The pairs of a producer and a partition that the shard remembers.
-    producer_count: Cell<usize>,
+    pub(in crate::storage) producers: Rc<ProducerLedger>,
 }
 
 impl Appender {
@@ -71,9 +68,11 @@ impl Appender {
         tails: Rc<TailCache>,
         roller: Rc<Roller>,
         committer: Rc<Committer>,
+        checkpointer: Rc<Checkpointer>,
     ) -> Self {
-        let (backlogs, producer_count) = Default::default();
-        Self { env, partitions, files, tails, roller, committer, backlogs, producer_count }
+        let producers = Rc::new(ProducerLedger::new(env.clone(), partitions.clone(), checkpointer));
+        let backlogs = RefCell::default();
+        Self { env, partitions, files, tails, roller, committer, backlogs, producers }
     }
 
     /// Appends the request's batches, behind those of earlier calls. It never waits: the outcomes go
@@ -169,9 +168,8 @@ impl Appender {
             let found = batch.header.producer.base_sequence;
             return Err(ProducerError::OutOfOrder { expected: 0, found }.into());
         }
-        let is_new_producer = log.head.producers.is_new(&batch.header);
-        if is_new_producer && !self.has_room_for_producer() {
-            return Err(AppendError::TooManyProducers { limit: self.env.memory.max_producers() });
+        if log.head.producers.is_new(&batch.header) {
+            self.producers.check_room(partition, &log)?;
         }
         if let Some(obstacle) = self.obstacle(partition, &log, &batch.header, has_memory) {
             return Ok(Attempt::Blocked(obstacle));
@@ -180,9 +178,9 @@ impl Appender {
         let base_offset = log.end().offset;
         let header = Header { base_offset, leader_epoch: partition.epochs.current, ..batch.header };
         let chunk_bytes = self.tails.chunk_bytes(self.partitions.awake_count());
-        let chunk = log.append(&header, &batch.records, now, chunk_bytes);
+        let append = |log: &mut Log| log.append(&header, &batch.records, now, chunk_bytes);
+        let chunk = self.producers.track(partition.id, &mut log, append);
         drop(log);
-        self.producer_count.update(|count| count + usize::from(is_new_producer));
         partition.count_append(&header);
         self.tails.add(partition, chunk);
         self.committer.enqueue(partition, base_offset);
@@ -236,8 +234,12 @@ impl Appender {
         error: AppendError,
         completion: AppendCompletion,
     ) {
-        if matches!(error, AppendError::Storage(_)) {
-            self.expect_retry(partition, header);
+        match error {
+            AppendError::Storage(_) => self.expect_retry(partition, header),
+            AppendError::TooManyProducers { .. } => {
+                self.producers.report_refusal(partition, &error)
+            }
+            AppendError::Producer(_) | AppendError::NoPartition => {}
         }
         completion.complete(Err(error));
     }
@@ -248,9 +250,10 @@ impl Appender {
         let mut log = partition.log_mut();
         let is_first =
             log.head.producers.is_new(header) && !self.skips_first_batch(partition, &log, header);
-        if is_first && self.has_room_for_producer() {
-            log.expect_retry(header, self.env.date());
-            self.producer_count.update(|count| count + 1);
+        let is_served = !partition.state().is_removed();
+        if is_first && is_served && self.producers.check_room(partition, &log).is_ok() {
+            let expect = |log: &mut Log| log.expect_retry(header, self.env.date());
+            self.producers.track(partition.id, &mut log, expect);
         }
     }
 
@@ -260,28 +263,8 @@ impl Appender {
             && !self.env.former_producers.continues(&partition.name, header.producer)
     }
 
-    fn has_room_for_producer(&self) -> bool {
-        self.producer_count.get() < self.env.memory.max_producers()
-    }
-
-    /// Forgets the producers that have been silent for too long, and counts the others again.
-    ///
-    /// They must go even while expiry is on hold, or new ones would be refused in the end. The wall
-    /// clock will do for that, as far back as it has run without a jump, which is `steady_ms`.
+    /// See [`ProducerLedger::forget_silent`].
     pub(in crate::storage) fn forget_silent_producers(&self, steady_ms: i64) {
-        let now = self.env.clock.now();
-        let is_crowded = self.producer_count.get() > self.env.memory.max_producers() / 8 * 7;
-        let longest_ms = if is_crowded { SILENCE_WHEN_CROWDED_MS } else { i64::MAX };
-        let expiry = self.env.expiry_time();
-        let is_silent = |last_append| {
-            let silent_ms = expiry.age_ms(last_append).max(now.since(last_append).min(steady_ms));
-            silent_ms > self.env.producer_expiry_ms.min(longest_ms)
-        };
-        let mut count = 0;
-        self.partitions.for_each(|partition| {
-            partition.log_mut().forget_producers(is_silent);
-            count += partition.log().head.producers.count();
-        });
-        self.producer_count.set(count);
+        self.producers.forget_silent(steady_ms);
     }
 }

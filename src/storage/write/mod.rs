@@ -11,6 +11,7 @@
 
 mod append;
 mod commit;
+mod producer_ledger;
 mod roll;
 mod tail_cache;
 

@@ -43,6 +43,7 @@ impl Roller {
         match state {
             State::Uncreated => {
                 writer.create_partition().await?;
+                self.checkpointer.collect_changes(partition).await;
                 self.push_new_segment(partition);
             }
             State::Rolling { reason, .. } => {
@@ -50,6 +51,7 @@ impl Roller {
                 writer.finish().await?;
                 let next = partition.log().end().offset;
                 writer.create_segment(next).await?;
+                self.checkpointer.collect_changes(partition).await;
                 self.close_segment(partition, reason);
                 self.push_new_segment(partition);
             }
@@ -81,8 +83,7 @@ impl Roller {
     }
 
     fn push_new_segment(&self, partition: &Partition) {
-        let head = partition.log().head.to_stored();
-        self.checkpointer.push(CheckpointRecord::Head(partition.id, head));
+        self.checkpointer.push_head(partition.id, partition.log().head.active_to_stored());
         self.checkpointer.push_timeline(partition);
         partition.state_mut().segment_created();
     }

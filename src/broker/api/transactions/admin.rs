@@ -1,16 +1,12 @@
-//! The requests of operators' tools: ListTransactions, DescribeTransactions, DescribeProducers and
-//! WriteTxnMarkers.
+//! The requests of operators' tools: ListTransactions, DescribeTransactions and WriteTxnMarkers.
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::{Offset, PartitionId};
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{ask_each, list_all};
-use crate::broker::api::scatter::{Place, Scatter, gather, owned_partition, route};
 use crate::broker::shard::Shard;
 use crate::catalog::Change;
 use crate::coordinator::TransactionCoordinator;
@@ -18,7 +14,6 @@ use crate::coordinator::transaction::{Filter, TransactionVersion, TxnPartition};
 use crate::kafka::format::transaction::{Decision, Marker, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
-use crate::storage::ProducerState;
 
 pub async fn list_transactions(
     cx: Rc<Context>,
@@ -54,57 +49,6 @@ pub async fn describe_transactions(
         transactions.push(answer.unwrap_or_else(refuse));
     }
     DescribeTransactionsResponse { transactions, throttle_time_ms: 0 }
-}
-
-/// A partition is answered once, however often it is named.
-pub async fn describe_producers(
-    cx: Rc<Context>,
-    request: DescribeProducersRequest,
-) -> DescribeProducersResponse {
-    let _permit = cx.shard.transactions.admit_query(&cx.shard.memory).await;
-    let catalog = cx.shard.catalog();
-    let mut seen = BTreeSet::new();
-    let mut topics = Vec::new();
-    let mut queries = Scatter::new();
-    for TopicPartitions { name, partitions } in request.topics {
-        let mut answers = Vec::new();
-        for index in partitions {
-            let place = Place { topic: topics.len(), partition: answers.len() };
-            let mut answer = PartitionProducers { index, ..Default::default() };
-            match route(&cx.shard, catalog.topic(&name), index, -1) {
-                Ok(route) if !seen.insert(route.id) => continue,
-                Ok(route) => queries.push(route.owner, place, route.id),
-                Err(error) => answer.error = error,
-            }
-            answers.push(answer);
-        }
-        topics.push(TopicProducers { name, partitions: answers });
-    }
-    let look_up = async |shard: &Shard, ids: Vec<_>| {
-        ids.into_iter().map(|id| producers_of(shard, id)).collect()
-    };
-    for (place, found) in gather(&cx.shard, &queries.0, look_up).await {
-        let answer = &mut topics[place.topic].partitions[place.partition];
-        match found {
-            Ok(producers) => answer.producers = producers,
-            Err(error) => answer.error = error,
-        }
-    }
-    DescribeProducersResponse { topics, throttle_time_ms: 0 }
-}
-
-fn producers_of(shard: &Shard, id: PartitionId) -> Result<Vec<DescribedProducer>, ErrorCode> {
-    let partition = owned_partition(shard, id)?;
-    partition.bounds().map_err(|error| ErrorCode::from(&error))?;
-    let describe = |state: ProducerState| DescribedProducer {
-        id: state.producer.id,
-        epoch: state.producer.epoch.into(),
-        last_sequence: state.last_sequence.unwrap_or(-1),
-        last_timestamp: state.last_append,
-        coordinator_epoch: state.coordinator_epoch.unwrap_or(-1),
-        open_from: state.open_from.unwrap_or(Offset(-1)),
-    };
-    Ok(partition.producers().into_iter().map(describe).collect())
 }
 
 /// Lets an operator end a transaction that no coordinator knows of, such as one that a repair has

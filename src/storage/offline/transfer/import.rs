@@ -103,14 +103,23 @@ impl Importer<'_> {
         // A cleaner offset past the log's end is left over from an earlier topic of this name.
         let clean_below = log.clean_below.filter(|offset| *offset <= active.next);
         saved.log.clean_below = clean_below.unwrap_or_default().min(active.base);
-        let cutoff = Timestamp(self.now.0 - self.producer_expiry_ms);
-        saved.log.head.forget_producers(|last| last < cutoff);
+        self.forget_producers(&mut saved.log, self.now);
         let current = next_epoch(epochs.iter().map(|(epoch, _)| *epoch).max().unwrap_or(0));
         found.epochs = (epochs, (current, active.next)).into();
         if let Some(staging) = self.staging {
             staging.finish_partition(&log.dir, id, &found.epochs, saved.log.start).await?;
         }
         Ok(found)
+    }
+
+    /// Forgets the producers that had expired by `time`.
+    fn forget_producers(&self, LogState { head, .. }: &mut LogState, time: Timestamp) {
+        let is_silent = |last_append| time.since(last_append) > self.producer_expiry_ms;
+        while head.producers.oldest().is_some_and(is_silent) {
+            head.forget_producers(is_silent);
+        }
+        // The whole head is stored in the end, so its list of changes would only take memory.
+        while head.take_changes().is_some() {}
     }
 }
 
@@ -150,6 +159,8 @@ impl LogImport<'_> {
                 Some(next) => self.import_closed(segment, next.base).await?,
                 None => active = self.read(segment, Offset::MAX, false).await?,
             }
+            // A long log may have had far more producers than it has at any one time.
+            self.importer.forget_producers(&mut self.found.saved.log, self.clock);
         }
         // Here only a closed segment may have gaps or expiring tombstones. And Kafka's log start
         // may lie past what its crash left of the log.

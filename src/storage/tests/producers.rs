@@ -1,0 +1,167 @@
+//! Partitions with many producers: how long those last, what they cost, and the limit on them.
+
+use std::ops::Range;
+
+use super::*;
+use crate::base::{PartitionId, Uuid};
+use crate::storage::layout::Run;
+use crate::storage::{AppendOutcome, AppendRequest, PartitionSpec, StoreEnv};
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// A checkpoint is taken within this time.
+const CHECKPOINT: Duration = Duration::from_secs(11);
+
+/// Sends one batch of each producer, in one request.
+async fn send_to(
+    node: &Node,
+    id: PartitionId,
+    ids: Range<i64>,
+    sequence: i32,
+) -> Vec<AppendOutcome> {
+    let batch = dated(b"v", Timestamp::NONE);
+    let batches = ids.map(|producer| (id, sequenced(batch.clone(), producer, sequence)));
+    let (request, outcomes) = AppendRequest::new(batches.collect());
+    node.store(id.index as usize).appender.append(request);
+    outcomes.await.collect()
+}
+
+/// Sends them to partition 0, and gives their offsets.
+async fn send(node: &Node, ids: Range<i64>, sequence: i32) -> Vec<i64> {
+    let outcomes = send_to(node, node.specs[0].id, ids, sequence).await;
+    outcomes.into_iter().map(|outcome| outcome.unwrap().base_offset.0).collect()
+}
+
+fn pairs(node: &Node) -> u64 {
+    node.envs[0].stats.producer_pairs.get()
+}
+
+async fn checkpoint_bytes(machine: &Machine) -> usize {
+    let path = Run::last(&machine.volume).await.unwrap().checkpoint(0);
+    machine.volume.read(&path).await.unwrap().len()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_checkpoint_records_only_the_producer_that_has_changed_and_a_restart_knows_them_all() {
+    const MANY: i64 = 12_000;
+    let mut machine = Machine::with(&[]);
+    machine.journal_bytes = 64 << 20;
+    // As a million producers are to the default memory.
+    machine.memory_bytes = (256 << 20) / 1_000_000 * MANY as usize;
+    let run = machine.run(async |node| {
+        send(node, 0..MANY, 0).await;
+        let charged = node.envs[0].memory.state.used() as i64;
+        assert!((MANY * 24..MANY * 40).contains(&charged), "{charged} bytes");
+        sleep(3 * CHECKPOINT).await;
+        let before = checkpoint_bytes(&machine).await;
+        send(node, 77..78, 1).await;
+        sleep(CHECKPOINT).await;
+        let grown = checkpoint_bytes(&machine).await - before;
+        assert!((1..600).contains(&grown), "{grown} bytes");
+        node.partition(0).log().head.producers.clone()
+    });
+    let before = run.await;
+    let run = machine.run(async |node| {
+        assert_eq!(send(node, 0..MANY, 0).await, Vec::from_iter(0..MANY));
+        assert_eq!(send(node, 77..78, 1).await, [MANY]);
+        assert!(node.partition(0).log().head.producers == before);
+        assert_eq!(pairs(node), MANY as u64);
+    });
+    run.await;
+}
+
+/// The batches come faster than a checkpoint can take their producers in one step.
+#[tokio::test(start_paused = true)]
+async fn retries_are_known_after_a_power_cut_amid_checkpoints_rolls_and_folds() {
+    const MANY: i64 = 2500;
+    let machine = Machine::with(&[("segment.bytes", "400000")]);
+    let mut rng = fastrand::Rng::with_seed(1);
+    // Each round has one batch of each producer, in order.
+    let offsets = |round| Vec::from_iter((i64::from(round) * MANY..).take(MANY as usize));
+    let mut round = 0;
+    for _ in 0..3 {
+        let run = machine.run(async |node| {
+            for earlier in (round - 2).max(0)..round {
+                assert_eq!(send(node, 0..MANY, earlier).await, offsets(earlier));
+            }
+            for _ in 0..2 {
+                assert_eq!(send(node, 0..MANY, round).await, offsets(round));
+                round += 1;
+            }
+            let lifetime = Duration::from_micros(rng.u64(..20_000));
+            let _ = timeout(lifetime, send(node, 0..MANY, round)).await;
+        });
+        run.await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_producer_lasts_as_long_as_its_setting_says_and_then_leaves_memory_and_disk() {
+    let mut machine = Machine::with(&[]);
+    machine.producer_expiry_ms = 1_000_000;
+    let run = machine.run(async |node| {
+        send(node, 0..500, 0).await;
+        sleep(998 * SECOND).await;
+        assert_eq!(send(node, 0..500, 0).await, Vec::from_iter(0..500));
+        send(node, 9..10, 1).await;
+        sleep(3 * SECOND).await;
+        assert_eq!((pairs(node), node.envs[0].memory.state.used()), (1, 0));
+        sleep(CHECKPOINT).await;
+    });
+    run.await;
+    machine.producer_expiry_ms = HOUR.as_millis() as i64;
+    let run = machine.run(async |node| {
+        assert_eq!(pairs(node), 1);
+        assert_eq!(send(node, 8..10, 1).await, [501, 500]);
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_at_the_limit_keeps_its_producers_and_leaves_room_for_other_topics() {
+    let mut machine = Machine::with(&[]);
+    machine.memory_bytes = 1600 * 80;
+    machine.producer_expiry_ms = 60_000;
+    let taken = |outcomes: Vec<AppendOutcome>| {
+        let is_refusal = |error| matches!(error, AppendError::TooManyProducers { .. });
+        assert!(outcomes.iter().cloned().filter_map(Result::err).all(is_refusal));
+        outcomes.iter().flatten().count()
+    };
+    let run = machine.run(async |node| {
+        assert_eq!(taken(send_to(node, node.specs[0].id, 0..2000, 0).await), 1400);
+        assert_eq!(node.envs[0].stats.refused_producers.get(), 600);
+        assert_eq!(send(node, 0..1, 0).await, [0]);
+        assert_eq!(send(node, 0..1, 1).await, [1400]);
+
+        // Each is flooded too, until only what every partition may have is left.
+        for (number, expected) in (1..).zip([175, 22, 16, 16]) {
+            let id = PartitionId { topic: Uuid([100 + number; 16]), index: 0 };
+            let topic_name = format!("other{number}").into();
+            let status = Default::default();
+            node.store(0).add(PartitionSpec { id, topic_name, status, ..node.specs[0].clone() });
+            assert_eq!(taken(send_to(node, id, 0..200, 0).await), expected);
+        }
+        sleep(61 * SECOND).await;
+        assert_eq!(taken(send_to(node, node.specs[0].id, 2000..2100, 0).await), 100);
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_partitions_producers_go_on_in_its_namesake_until_they_expire() {
+    let mut machine = Machine::with(&[]);
+    machine.producer_expiry_ms = 60_000;
+    let run = machine.run(async |node| {
+        send(node, 0..1000, 0).await;
+        node.remove(0).await;
+        assert_eq!(pairs(node), 0);
+        let StoreEnv { former_producers, memory, .. } = &node.envs[0];
+        let continues = |id, base_sequence| {
+            former_producers.continues("t-0", Producer { id, epoch: 0, base_sequence })
+        };
+        assert!((0..1000).all(|id| continues(id, 1) && !continues(id, 2)));
+        assert!(memory.state.used() > 24_000);
+        sleep(61 * SECOND).await;
+        assert_eq!((continues(0, 1), memory.state.used()), (false, 0));
+    });
+    run.await;
+}
