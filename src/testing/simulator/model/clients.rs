@@ -90,6 +90,9 @@ impl Client<'_> {
         let mut next = self.log().acknowledged.saturating_sub(repeats);
         let mut has_failed = false;
         while !self.is_gone() {
+            if in_flight.is_empty() {
+                self.exercise_silent_producers().await?;
+            }
             while in_flight.len() < fastrand::usize(1..=most) && !has_failed && !self.is_gone() {
                 if next == self.log().batches.len() {
                     self.log().invent_batch(self.world);
@@ -147,7 +150,7 @@ impl Client<'_> {
         Ok(())
     }
 
-    fn check_refusal(&self, error: ErrorCode, follows_another: bool) -> Verdict {
+    pub fn check_refusal(&self, error: ErrorCode, follows_another: bool) -> Verdict {
         let is_retriable = error == ErrorCode::KAFKA_STORAGE_ERROR
             || (follows_another && error == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
         let is_excused = is_retriable && !self.world.faults.get().is_none();

@@ -37,6 +37,8 @@ pub struct Log {
     pub batches: Vec<(Offset, Batch)>,
     /// How many of the batches have been acknowledged.
     pub acknowledged: usize,
+    /// The index in `batches` of the last batch of each producer that has been replaced.
+    pub last_of_silent: Vec<usize>,
     /// The highest end that has been acknowledged or shown. The log may never again end before it.
     pub promised: Offset,
     /// The highest log start that has been shown.

@@ -11,6 +11,7 @@ mod log;
 pub mod restarts;
 mod rollback;
 mod seeds;
+mod silent_producers;
 mod topic;
 mod transactions;
 
