@@ -16,7 +16,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::base::{Offset, Position};
-use crate::disk::{AlignedBuf, BLOCK, DiskError};
+use crate::disk::{AlignedBuf, BLOCK, DiskError, SyncPoint};
 use crate::kafka::format::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAX_BYTES};
 use crate::kafka::format::names;
 use crate::storage::aside::AsideWriter;
@@ -205,6 +205,8 @@ impl SegmentEnd<'_> {
     }
 
     /// Writes `bytes` at the position `at`, and leaves the other bytes of their blocks as they are.
+    /// They are durable at once, since the cut that follows takes away the trailer, without which a
+    /// repeated recovery would not know that they are needed.
     async fn overwrite(&self, at: u64, bytes: &[u8]) -> Result<(), StorageError> {
         let start = at - at % BLOCK as u64;
         let end = at + bytes.len() as u64;
@@ -214,7 +216,7 @@ impl SegmentEnd<'_> {
         let before = window.read(start..at).await?;
         let after = window.read(end..end.next_multiple_of(BLOCK as u64)).await?;
         let blocks = AlignedBuf::padded(&[&before, bytes, &after].concat());
-        Ok(file.write(start, vec![blocks]).await?)
+        Ok(file.write_durably(start, vec![blocks], SyncPoint::TornEnd).await?)
     }
 
     /// Keeps a copy of these bytes, unless they are only padding.
