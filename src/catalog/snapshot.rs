@@ -44,8 +44,6 @@ pub struct Snapshot {
     pub described_defaults: Arc<Defaults>,
     /// How many records it took to get here, counting from the folded file at start-up.
     pub records_applied: i64,
-    /// Rises whenever a topic is created, grown or deleted.
-    pub topic_changes: u64,
     /// Rises whenever a topic is deleted.
     pub topic_deletions: u64,
     /// The connections that want to know when a user changes. All snapshots of a run share them.
@@ -245,7 +243,6 @@ impl Snapshot {
     }
 
     fn note_change(&mut self, name: Arc<str>, id: Uuid, event: TopicEvent) {
-        self.topic_changes += 1;
         self.recent_topics.push(self.version(), TopicChange { name, id, event });
     }
 

@@ -1,6 +1,7 @@
 //! One change among many topics, ACLs, users or quotas.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use sapwood::unstable::messages::acls::*;
 use sapwood::unstable::messages::client_quotas::*;
@@ -10,13 +11,16 @@ use sapwood::unstable::{Connection, ErrorCode};
 
 use super::case::{Case, Setup};
 use crate::daemon::Daemon;
+use crate::process::Process;
 use crate::{Result, session};
 
 pub const CASES: &[Case] = &[("one-change", one_change)];
 
 const FEW: usize = 1000;
-/// CPU time is counted in hundredths of a second, so each figure is the mean of this many requests.
-const REPEATS: usize = 1000;
+/// CPU time is counted in hundredths of a second, so each figure is the mean of many requests.
+const CHANGES: usize = 400;
+const QUERIES: usize = 4000;
+const QUIET_FOR: Duration = Duration::from_secs(2);
 const PER_REQUEST: usize = 1000;
 const SETTINGS: [&str; 3] = [
     "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -89,10 +93,14 @@ fn measure(
         for first in (0..count).step_by(PER_REQUEST) {
             entries.add(connection, first..count.min(first + PER_REQUEST)).await?;
         }
+        if !setup.is_quick {
+            settle(process).await?;
+        }
         let bytes = process.status_bytes("VmRSS")?.saturating_sub(empty) / count as u64;
-        let repeats = setup.size(REPEATS);
         let mut costs = Vec::new();
         for (_, action) in actions {
+            let is_query = matches!(action, Action::DescribeAclsOfOneUser);
+            let repeats = setup.size(if is_query { QUERIES } else { CHANGES });
             let before = process.cpu_time()?;
             for turn in 0..repeats {
                 action.run(connection, entries, count, turn).await?;
@@ -101,6 +109,17 @@ fn measure(
         }
         Ok((costs, bytes))
     })
+}
+
+/// Waits until the broker is all but idle. It makes new partitions' files in the background.
+async fn settle(process: Process) -> Result<()> {
+    loop {
+        let before = process.cpu_time()?;
+        tokio::time::sleep(QUIET_FOR).await;
+        if process.cpu_time()? - before < QUIET_FOR / 50 {
+            return Ok(());
+        }
+    }
 }
 
 impl Action {

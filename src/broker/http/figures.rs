@@ -14,6 +14,7 @@ use super::PageSources;
 use super::clients::{ClientMetrics, ClientTotals};
 use super::group_figures::PackedGroups;
 use super::lag::{self, Detail, Explainer, Reports};
+use super::limits::Occupancies;
 use super::planner::TopicNeeds;
 use crate::base::worker::Worker;
 use crate::broker::observer::Observations;
@@ -31,6 +32,7 @@ pub struct Figures {
     pub needs: TopicNeeds,
     pub observations: Arc<Observations>,
     pub clients: ClientTotals,
+    pub coordinators: Option<Occupancies>,
     pub space: Option<Space>,
 }
 
@@ -84,13 +86,14 @@ impl Gatherer {
             let observations = sources.observations().await.unwrap_or_default();
             (gather_groups(sources, &observations, worker).await, observations)
         };
-        let (((groups, needs, unanswered), observations), clients, space) = tokio::join!(
+        let (((groups, needs, unanswered), observations), clients, coordinators, space) = tokio::join!(
             groups,
             self.clients.collect(&sources.inboxes),
+            Occupancies::gather(&sources.inboxes),
             timeout(Inboxes::GATHER_TIMEOUT, Space::of(sources.data_dir.clone())),
         );
         let space = space.ok().and_then(Result::ok);
-        Figures { groups, unanswered, needs, observations, clients, space }
+        Figures { groups, unanswered, needs, observations, clients, coordinators, space }
     }
 }
 

@@ -30,7 +30,7 @@ const FIXED: [Part; 8] = [
     Part::Fixed(|page, sources, figures| broker::add_to(page, sources, figures.space.as_ref())),
     Part::Fixed(|page, sources, _| requests::add_to(page, sources)),
     Part::Fixed(|page, sources, _| security::add_to(page, sources)),
-    Part::Fixed(|page, sources, _| limits::add_to(page, sources)),
+    Part::Fixed(|page, sources, figures| limits::add_to(page, sources, figures.coordinators)),
     Part::Fixed(|page, _, figures| clients::add_to(page, &figures.clients)),
     Part::Fixed(|page, sources, _| transactions::add_to(page, sources)),
     Part::Fixed(|page, _, figures| groups::add_unavailable(page, figures.unanswered)),
