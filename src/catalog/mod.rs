@@ -37,7 +37,7 @@ pub use limits::{EntryKind, EntryLimitError, max_entry_bytes};
 pub use names::{
     METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_topic_name, is_internal,
 };
-pub use recent::{TopicChange, TopicEvent, Version};
+pub use recent::{TopicEvent, Version};
 pub use record::{CatalogRecord, Leadership};
 pub use snapshot::{MIN_INSYNC_REPLICAS, Snapshot};
 pub use state::CatalogState;

@@ -149,6 +149,16 @@ impl CatalogState {
     }
 }
 
+impl TopicState {
+    fn records(&self, id: Uuid) -> impl Iterator<Item = CatalogRecord> + use<> {
+        let name = self.name.to_string();
+        let overrides = Overrides::clone(&self.overrides);
+        let partitions = self.partitions.iter().map(|one| Leadership::clone(one)).collect();
+        let deletion = self.is_deleted.then_some(TopicDeleted { id });
+        [TopicCreated { name, id, overrides, partitions }].into_iter().chain(deletion)
+    }
+}
+
 fn group_footprint(group: &str, overrides: &Overrides) -> usize {
     let texts: usize = overrides.iter().map(|(key, value)| key.len() + value.len()).sum();
     CONFIGURED_GROUP_BYTES + group.len() + texts
@@ -219,7 +229,7 @@ impl StateMachine for CatalogState {
         }
     }
 
-    fn into_records(self) -> Vec<CatalogRecord> {
+    fn into_records(self) -> impl IntoIterator<Item = CatalogRecord> {
         let Self { cluster_id, node_id, leader_epoch, epoch_lead, revision, .. } = self;
         let has_identity = !cluster_id.is_empty() || node_id != 0;
         let mut records = Vec::from_iter(has_identity.then_some(Identity { cluster_id, node_id }));
@@ -243,19 +253,14 @@ impl StateMachine for CatalogState {
             records.push(GroupConfigured { group: group.to_string(), overrides });
         }
         records.extend(self.security.records().map(Security));
-        let mut topics = Vec::from_iter(&self.topics);
+        let mut topics =
+            Vec::from_iter(self.topics.into_iter().map(|(id, all)| (*id, all.clone())));
         topics.sort_unstable_by_key(|(_, topic)| topic.order);
-        for (&id, topic) in topics {
-            let topic = TopicState::clone(topic);
-            let overrides = Arc::unwrap_or_clone(topic.overrides);
-            let partitions = topic.partitions.into_iter().map(Arc::unwrap_or_clone).collect();
-            let name = topic.name.to_string();
-            records.push(TopicCreated { name, id, overrides, partitions });
-            records.extend(topic.is_deleted.then_some(TopicDeleted { id }));
-        }
-        records.extend(self.next_producer_id.map(|next| ProducerIds { next }));
-        records.extend((revision > 0).then_some(Revision { number: revision }));
-        records
+        // A topic's record copies all its partitions, so each is made only when its turn comes.
+        let topics = topics.into_iter().flat_map(|(id, topic)| topic.records(id));
+        let producer_ids = self.next_producer_id.map(|next| ProducerIds { next });
+        let revision = (revision > 0).then_some(Revision { number: revision });
+        records.into_iter().chain(topics).chain(producer_ids).chain(revision)
     }
 }
 
@@ -295,7 +300,7 @@ mod tests {
             let happened = if round == 7 { 5 } else { 6 };
             records.into_iter().take(happened).for_each(|record| state.apply(record));
         }
-        let records = state.into_records();
+        let records = Vec::from_iter(state.into_records());
         let [
             BrokerConfigured { overrides: defaults, .. },
             TopicCreated { name, overrides, partitions, .. },

@@ -10,6 +10,7 @@ use crate::catalog::EntryKind;
 families! {
     USAGE = Gauge("sapwood_limit_usage", "How much of a limit is in use.");
     MAX = Gauge("sapwood_limit_max", "The usage at which a limit refuses more.");
+    REFUSED = Counter("sapwood_producers_refused_total", "Batches of new producers that were refused because their topic has too many.");
     IDS = Gauge("sapwood_coordinator_ids", "Groups, or transactional ids, that the broker remembers.");
 }
 
@@ -50,7 +51,14 @@ pub fn add_to(page: &mut Page, sources: &PageSources, coordinators: Option<Occup
         entries("acl_bytes", EntryKind::Acls),
         entries("quota_bytes", EntryKind::Quotas),
         entries("group_setting_bytes", EntryKind::GroupSettings),
+        Limit {
+            name: "producer_pairs",
+            usage: sources.total(|stats| &stats.producer_pairs) as usize,
+            // Each shard shows the whole broker's limit.
+            max: sources.shards[0].0.max_producer_pairs.get() as usize,
+        },
     ];
+    page.add(REFUSED, &[], sources.total(|stats| &stats.refused_producers));
     if let Some(Occupancies { groups, transactions }) = coordinators {
         let memory = |name, of: Occupancy| Limit { name, usage: of.bytes, max: of.limit_bytes };
         limits.extend([

@@ -33,7 +33,7 @@ use tokio::task::coop::consume_budget;
 use self::clients::Clients;
 pub use self::clients::{Client, ClientReport, Delivery, FetchQuota, Tallies, shortened};
 use self::coordinators::Coordinators;
-pub use self::coordinators::{Coordinator, TxnMessage, TxnResponse};
+pub use self::coordinators::{Coordinator, Occupancy, TxnMessage, TxnResponse};
 pub use self::error::{ShardSetError, ring_remedy};
 pub use self::fetch_sessions::FetchSession;
 use self::fetch_sessions::FetchSessions;

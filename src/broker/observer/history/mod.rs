@@ -5,6 +5,7 @@
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -87,14 +88,15 @@ impl StateMachine for PlannerHistory {
         }
     }
 
-    fn into_records(self) -> Vec<Record> {
+    fn into_records(self) -> impl IntoIterator<Item = Record> {
         let TopicHistories { timeline, by_id } = self.topics;
+        let shared = Vec::from_iter(by_id.into_iter().map(|(id, history)| (*id, history.clone())));
         let topics =
-            by_id.into_iter().map(|(id, history)| Record::Topic(*id, History::clone(history)));
+            shared.into_iter().map(|(id, all)| Record::Topic(id, Arc::unwrap_or_clone(all)));
         let topics = [Record::Timeline(timeline)].into_iter().chain(topics);
         let capacity = |(group, capacity)| Record::Capacity(group, Some(capacity));
         let floors = self.floors.into_iter().map(|(name, floor)| Record::Floor(name, Some(floor)));
-        topics.chain(self.capacities.into_iter().map(capacity)).chain(floors).collect()
+        topics.chain(self.capacities.into_iter().map(capacity)).chain(floors)
     }
 }
 
