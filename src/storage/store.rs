@@ -96,6 +96,11 @@ impl Store {
         Ok(OpenedStore { store, recovered, check_requests })
     }
 
+    /// Closes segment files as need be, and from now on keeps to this many descriptors.
+    pub fn limit_descriptors(&self, descriptors: usize) {
+        self.files.limit_descriptors(descriptors);
+    }
+
     /// Each part is given the parts that it uses, all of which are made before it.
     fn assemble(
         env: Rc<StoreEnv>,

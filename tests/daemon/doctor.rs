@@ -68,7 +68,7 @@ fn too_little_of_anything_gets_a_warning_with_its_remedy() {
     let shards = std::thread::available_parallelism().unwrap().get() + 1;
     let mut command = with_descriptors(500 + 20 * shards, &["doctor"]);
     command.arg(format!("--shards={shards}"));
-    command.arg(format!("--set=sapwood.memory.bytes={}", shards << 24));
+    command.arg("--set=sapwood.memory.bytes=33554432");
     let (code, checks) = examine(&Home::new(), command);
     for (check, remedy) in
         [("descriptors", "LimitNOFILE"), ("cpus", "--shards"), ("memory", "sapwood.memory.bytes")]

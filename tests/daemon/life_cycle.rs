@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use crate::client::*;
 use crate::daemon::{Daemon, Home, eventually};
 
@@ -36,17 +38,19 @@ fn a_reader_that_retention_overtakes_is_told_so_and_offsets_go_on_after_a_kill()
     assert_eq!(home.start(&[]).client().produce("t", 0, plain_batch(b"x")), Ok(300));
 }
 
+fn start_with_descriptors(home: &Home, limit: usize, shards: &str) -> Daemon {
+    let serve = home.command(&["--shards", shards]);
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]);
+    shell.current_dir(home.path("")).arg(serve.get_program()).args(serve.get_args());
+    Daemon::start(shell)
+}
+
 #[test]
 fn f23_partitions_may_far_outnumber_descriptors() {
     const PARTITIONS: i32 = 1500;
     let home = Home::new();
-    let start = || {
-        let serve = home.command(&["--shards", "2"]);
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", r#"ulimit -n 160 && exec "$0" "$@""#]).current_dir(home.path(""));
-        shell.arg(serve.get_program()).args(serve.get_args());
-        Daemon::start(shell)
-    };
+    let start = || start_with_descriptors(&home, 160, "2");
     let daemon = start();
     let mut client = daemon.client();
     client.create("t", PARTITIONS, &[]);
@@ -62,6 +66,34 @@ fn f23_partitions_may_far_outnumber_descriptors() {
     assert!(
         (0..PARTITIONS).all(|index| values(&answers[index as usize]) == [&index.to_be_bytes()[..]])
     );
+    let log = daemon.stop();
+    assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
+}
+
+#[test]
+fn f23_open_segments_give_way_to_connections() {
+    const PARTITIONS: i32 = 900;
+    const LIMIT: usize = 2000;
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    let home = Home::new();
+    let daemon = start_with_descriptors(&home, LIMIT, "1");
+    let mut client = daemon.client();
+    client.create("t", PARTITIONS, &[]);
+    let mut write_to_each = || {
+        let batches = (0..PARTITIONS).map(|index| (index, plain_batch(b"value")));
+        let response = client.call(&produce_request("t", batches), PRODUCE);
+        let answers = &response.responses[0].partition_responses;
+        assert!(answers.iter().all(|answer| answer.error_code == 0));
+    };
+    write_to_each();
+
+    let allowed = daemon.metric("sapwood_connections_max") as usize;
+    assert!(allowed > LIMIT / 5 * 4, "{allowed}");
+    let crowd = Vec::from_iter((1..allowed).map(|_| daemon.client()));
+    eventually("every connection", || daemon.metric("sapwood_connections") as usize == allowed);
+    write_to_each();
+    drop(crowd);
     let log = daemon.stop();
     assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
 }

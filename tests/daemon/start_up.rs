@@ -85,7 +85,8 @@ fn a_bad_setting_names_its_source_and_a_bad_flag_is_bad_usage() {
     refused(&home, &["--shards", "0"], 2, &["--shards"]);
     refused(&home, &["--set", "num.partition=3"], 2, &["did you mean num.partitions"]);
     refused(&home, &["--listen", "SSL://127.0.0.1:0"], 2, &["SSL"]);
-    refused(&home, &["--shards", "8", "--set", "sapwood.memory.bytes=16777216"], 2, &["8 shards"]);
+    let too_large = ["--set=message.max.bytes=8000000", "--set=sapwood.memory.bytes=16777216"];
+    refused(&home, &too_large, 2, &["batches of 8000000 bytes; give 36582912 or more"]);
     assert_eq!(home.names("", ""), ["server.properties"]);
 }
 

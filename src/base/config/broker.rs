@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::data_dir::{data_dir, default_data_dir};
 use super::listeners::{self, Endpoint, Listener};
 use super::{
-    Config, ConfigEntry, ConfigValues, DataDirConfig, Defaults, GroupsConfig, LoggingConfig,
-    METRICS_LISTENER, MetricsConfig, Overrides, PlannerConfig, Result, Review, SecurityConfig,
-    ServerTls, Source, TransactionsConfig, check_compaction_lags, jaas,
+    Config, ConfigEntry, ConfigValues, DataDirConfig, Defaults, GroupsConfig, LogConfig,
+    LoggingConfig, METRICS_LISTENER, MetricsConfig, Overrides, PlannerConfig, Result, Review,
+    SecurityConfig, ServerTls, Source, TransactionsConfig, check_compaction_lags, jaas,
 };
 
 /// The size of the kernel's CPU mask, as the C library declares it.
@@ -89,6 +89,12 @@ impl BrokerConfig {
         let mut review = Review::default();
         let config = Self::resolve(self.values.inheriting(inherited), &mut review);
         review.verdict().map(|()| config)
+    }
+
+    /// The largest batch that can be written to a topic without settings of its own.
+    pub fn max_batch_bytes(&self) -> usize {
+        let log = LogConfig::resolve(&Overrides::new(), &Defaults::new(self.values.clone()));
+        log.max_message_bytes.min(self.max_request_bytes)
     }
 
     /// The settings of each listener that has TLS, by its name. The HTTP listener is among them.

@@ -203,7 +203,7 @@ pub const BROKER: &[Setting] = settings! {
         => "A topic that is created without a replication factor gets this one. A value above 1 \
             needs `sapwood.single.copy.accepted`.";
     "socket.request.max.bytes": Int(1, MAX) = "104857600"
-        => "A request may be at most this large, and at most a quarter of a shard's memory.";
+        => "A request may be at most this large, and at most half of `sapwood.memory.bytes`.";
     "fetch.max.bytes": Int(1024, MAX) = "57671680"
         => "A Fetch response holds at most this many bytes, though its first batch may be larger.";
     "connections.max.idle.ms": Long(-1) = "600000"
@@ -279,9 +279,9 @@ pub const BROKER: &[Setting] = settings! {
         => "Shards are pinned to these CPUs. The default is those in the affinity mask, unless a \
             quota allows fewer.";
     "sapwood.memory.bytes": Long(16 << 20)
-        => "The shards share this much memory equally, and take it on demand for requests, \
-            responses, caches and compaction. The default is 256 MiB a shard, up to a quarter of \
-            the machine's or the cgroup's memory.";
+        => "All shards borrow from this [one budget](architecture.md#memory), on demand. The \
+            default is 256 MiB a shard, up to a quarter of the machine's or the cgroup's memory, \
+            or what a batch of `message.max.bytes` needs if that is more.";
     "sapwood.journal.bytes": Long(1 << 20) = "268435456"
         => "Each shard's journal grows to at most this size, which also bounds what recovery reads.";
     "sapwood.disk.ballast.bytes": Long(0) = "67108864"

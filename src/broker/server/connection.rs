@@ -25,7 +25,7 @@ use crate::base::config::BrokerConfig;
 use crate::broker::api::{self, Caller, Context, Disconnect, PeerInfo, Reply, Services};
 use crate::broker::shard::Shard;
 use crate::security::quota::QuotaType;
-use crate::security::{Stream, Users, tls};
+use crate::security::{Stream, tls};
 
 /// The memory of an idle connection: its task, its [`Context`] and its socket's registration.
 const CONNECTION_BYTES: usize = 4 << 10;
@@ -38,8 +38,6 @@ pub struct AcceptedConnection {
     pub address: std::net::SocketAddr,
     /// On a TLS listener, its certificates as they are renewed.
     pub tls: Option<watch::Receiver<tls::Acceptor>>,
-    /// On a SASL listener, the users as they change.
-    pub users: Option<watch::Receiver<Arc<Users>>>,
     pub peer: PeerInfo,
     pub services: Services,
     /// Set when the broker is stopping, and no more requests are to be read.
@@ -67,8 +65,7 @@ enum CloseReason {
 
 /// Serves the connection until it closes, and logs the reason if that is unusual.
 pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
-    let AcceptedConnection { socket, address, tls, users, mut peer, services, draining, .. } =
-        accepted;
+    let AcceptedConnection { socket, address, tls, mut peer, services, draining, .. } = accepted;
     // The permit stays behind in `accepted`, until this function returns.
     let Ok(socket) = TcpStream::from_std(socket) else { return };
     let login_deadline = Instant::now() + services.config.security.login_timeout;
@@ -91,9 +88,9 @@ pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
                 outcome.unwrap_or(Err(CloseReason::LoginTimeout)).inspect_err(count)?
             }
         };
+        let credentials = Credentials { has_password: peer.sasl.is_some(), chain };
         let cx = Rc::new(Context::new(shard, services, peer));
         let stream = SharedStream(stream.into());
-        let credentials = Credentials { users, chain };
         let ended = serve_requests(&cx, &stream, login_deadline, credentials, &draining).await;
         // This tells a TLS client that nothing was cut off, if it takes no waiting.
         poll_immediate(stream.0.into_inner().shutdown()).await;

@@ -3,31 +3,22 @@
 use std::num::NonZero;
 use std::path::Path;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
+use super::descriptors::Descriptors;
 use crate::base::config::{BrokerConfig, ConfigError, both};
+use crate::base::memory::Memory;
 
 const DEFAULT_SHARD_MEMORY: usize = 256 << 20;
-/// With less memory, a shard could not take a batch of the default largest size.
-const MIN_SHARD_MEMORY: usize = 5 << 20;
-/// The descriptors kept for the standard streams, listeners, scrapes, locks and the catalog.
-const PROCESS_DESCRIPTORS: usize = 48;
-/// The descriptors kept for each shard's ring, poller, journal and checkpoint.
-const SHARD_DESCRIPTORS: usize = 12;
-const MAX_SEGMENT_DESCRIPTORS: usize = 16_384;
 
 /// The broker's share of the machine.
 pub struct Resources {
     /// How many CPUs the affinity mask and the cgroup's quota allow.
     pub usable_cpus: usize,
-    /// The process's limit on open files.
-    pub descriptor_limit: usize,
     pub shards: usize,
     /// The CPUs to pin the shards to, or `None` if they are not to be pinned.
     pub cpus: Option<Vec<usize>>,
-    pub shard_memory: usize,
-    /// How many segment files each shard may keep open.
-    pub shard_descriptors: usize,
+    /// The one budget that all shards borrow from.
+    pub memory_bytes: usize,
+    pub descriptors: Descriptors,
     /// How many clients may be connected at once.
     pub connections: usize,
 }
@@ -41,27 +32,19 @@ impl Resources {
         // The standard library counts the cgroup's quota too.
         let usable_cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
         let shards = config.shards.or(config.cpus.as_ref().map(Vec::len)).unwrap_or(usable_cpus);
-        let shard_memory = match config.memory_bytes {
-            Some(bytes) => bytes / shards,
-            None => (memory_limit() / 4 / shards).clamp(MIN_SHARD_MEMORY, DEFAULT_SHARD_MEMORY),
-        };
-        let descriptor_limit = raise_descriptor_limit();
-        let fits = both(check_cpus(config, &allowed), check_memory(config, shards, shard_memory));
-        let (_, spare) = both(fits, spare_descriptors(descriptor_limit, shards))?;
+        let fits = both(check_cpus(config, &allowed), budget(config, shards, memory_limit()));
+        let (((), memory_bytes), descriptors) = both(fits, Descriptors::of_process(shards))?;
 
         // Under a quota the CPUs are shared, and every such process would pin itself to the same
         // first few. So shards are pinned by default only if all of the allowed CPUs are usable.
         let own_cpus = Some(allowed).filter(|allowed| (1..=usable_cpus).contains(&allowed.len()));
-        // Connections get only what storage leaves, so a roll or a sync never lacks a descriptor.
-        let shard_descriptors = (spare / 2 / shards).min(MAX_SEGMENT_DESCRIPTORS);
         Ok(Self {
             usable_cpus,
-            descriptor_limit,
             shards,
             cpus: config.cpus.clone().or(own_cpus),
-            shard_memory,
-            shard_descriptors,
-            connections: (spare - shard_descriptors * shards).min(config.max_connections),
+            memory_bytes,
+            descriptors,
+            connections: descriptors.max_connections().min(config.max_connections),
         })
     }
 }
@@ -74,28 +57,24 @@ fn check_cpus(config: &BrokerConfig, allowed: &[usize]) -> Result<(), ConfigErro
     Err(config.values.error("sapwood.cpus", problem))
 }
 
-fn check_memory(config: &BrokerConfig, shards: usize, each: usize) -> Result<(), ConfigError> {
-    if each >= MIN_SHARD_MEMORY {
-        return Ok(());
+/// The memory budget on a machine that has `available` bytes. It holds the largest batch that the
+/// settings allow.
+fn budget(config: &BrokerConfig, shards: usize, available: usize) -> Result<usize, ConfigError> {
+    let batch = config.max_batch_bytes();
+    let needed = Memory::needed_for_batch(batch);
+    let usual = (available / 4).min(shards * DEFAULT_SHARD_MEMORY);
+    match config.memory_bytes {
+        Some(given) if given >= needed => Ok(given),
+        Some(_) => Err(config.values.error(
+            "sapwood.memory.bytes",
+            format!("is too little for batches of {batch} bytes; give {needed} or more, or lower message.max.bytes"),
+        )),
+        None if needed <= available / 4 * 3 => Ok(usual.max(needed)),
+        None => Err(config.values.error(
+            "message.max.bytes",
+            format!("needs {needed} bytes of memory, which is too much of the {available} that this process may have; lower it, or give the process more"),
+        )),
     }
-    let least = MIN_SHARD_MEMORY * shards;
-    let problem =
-        format!("is too little for {shards} shards; give {least} or more, or lower sapwood.shards");
-    Err(config.values.error("sapwood.memory.bytes", problem))
-}
-
-/// How many descriptors are left for segments and connections. There is at least one.
-fn spare_descriptors(limit: usize, shards: usize) -> Result<usize, ConfigError> {
-    let kept = PROCESS_DESCRIPTORS + shards * SHARD_DESCRIPTORS;
-    let spare = limit.checked_sub(kept).filter(|spare| *spare > 0);
-    spare.ok_or(ConfigError::FewDescriptors { limit, shards, kept })
-}
-
-/// Raises the soft limit on open files to the hard one, and returns the limit that then holds.
-fn raise_descriptor_limit() -> usize {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }
 
 /// The machine's memory, or the tightest limit on this process's cgroup and its ancestors.
@@ -118,4 +97,36 @@ fn memory_limit() -> usize {
         }
     }
     limit
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::config::Config;
+
+    const MIB: usize = 1 << 20;
+
+    fn budget_mib(
+        settings: &[(&str, &str)],
+        shards: usize,
+        available: usize,
+    ) -> Result<usize, String> {
+        let config =
+            settings.iter().fold(Config::new(), |config, (key, value)| config.set(key, value));
+        let config = BrokerConfig::check(&config, &mut Vec::new()).unwrap();
+        budget(&config, shards, available * MIB)
+            .map(|bytes| bytes / MIB)
+            .map_err(|why| why.to_string())
+    }
+
+    #[test]
+    fn the_default_budget_follows_the_shards_the_machine_and_the_largest_batch() {
+        assert_eq!(budget_mib(&[], 2, 16_384), Ok(512));
+        assert_eq!(budget_mib(&[], 48, 1024), Ok(256));
+        // No batch is larger than the largest request.
+        let unlimited = [("message.max.bytes", "2147483647")];
+        assert_eq!(budget_mib(&unlimited, 1, 1024), Ok(312));
+        let refusal = budget_mib(&unlimited, 1, 256).unwrap_err();
+        assert!(refusal.contains("message.max.bytes") && refusal.contains("lower it"), "{refusal}");
+    }
 }

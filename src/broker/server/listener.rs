@@ -4,24 +4,29 @@
 use std::cell::Cell;
 use std::io;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, SetOnce, watch};
+use tokio::sync::{Semaphore, SetOnce};
 
 use super::connection::{self, AcceptedConnection};
+use super::descriptors::Descriptors;
 use super::error::Cause;
+use super::host::Resources;
 use super::sockets::BoundSocket;
 use crate::base::config::BrokerConfig;
 use crate::base::metrics::Count;
 use crate::broker::api::{PeerInfo, SaslListener, Services};
-use crate::broker::shard::Inboxes;
+use crate::broker::shard::{Inboxes, Shard};
 use crate::security::tls::ReloadingAcceptor;
-use crate::security::{PasswordHasher, Principal, Users};
+use crate::security::{PasswordHasher, Principal};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+/// How often segments get back the descriptors of connections that have closed.
+const RETURN_DESCRIPTORS_EVERY: Duration = Duration::from_secs(10);
 
 /// One of the settings' listeners, bound and with its certificates loaded.
 pub struct BoundListener {
@@ -70,8 +75,10 @@ impl BoundListener {
 /// Accepts the connections of all listeners, up to one limit for the broker.
 pub struct Acceptor {
     services: Services,
-    users: watch::Receiver<Arc<Users>>,
     inboxes: Inboxes,
+    descriptors: Descriptors,
+    /// How many descriptors the shards were last told that their segments may have.
+    segment_descriptors: Cell<usize>,
     next_shard: Cell<usize>,
     limit: usize,
     /// Has `limit` permits, of which each open connection holds one.
@@ -80,15 +87,18 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(
-        services: Services,
-        users: watch::Receiver<Arc<Users>>,
-        inboxes: Inboxes,
-        limit: usize,
-    ) -> Self {
-        let permits = Arc::new(Semaphore::new(limit));
-        let draining = Arc::default();
-        Self { services, users, inboxes, next_shard: Cell::new(0), limit, permits, draining }
+    pub fn new(services: Services, inboxes: Inboxes, resources: &Resources) -> Self {
+        let Resources { descriptors, connections: limit, .. } = *resources;
+        Self {
+            services,
+            inboxes,
+            descriptors,
+            segment_descriptors: descriptors.for_segments(0).into(),
+            next_shard: Cell::new(0),
+            limit,
+            permits: Arc::new(Semaphore::new(limit)),
+            draining: Arc::default(),
+        }
     }
 
     /// Accepts on the listeners' sockets, and reloads their certificates when the files change. It
@@ -100,7 +110,23 @@ impl Acceptor {
             let renewing = listener.tls.iter().map(|tls| tls.watch_files(name));
             tokio::join!(join_all(accepting), join_all(renewing));
         };
-        join_all(listeners.iter().map(serve)).await;
+        let returning = async {
+            loop {
+                tokio::time::sleep(RETURN_DESCRIPTORS_EVERY).await;
+                self.limit_segment_descriptors(usize::MAX).await;
+            }
+        };
+        tokio::join!(join_all(listeners.iter().map(serve)), returning);
+    }
+
+    /// Has the shards keep their segments to what the open connections leave, and to `most`.
+    async fn limit_segment_descriptors(&self, most: usize) {
+        let connections = self.limit - self.permits.available_permits();
+        let count = self.descriptors.for_segments(connections).min(most);
+        if self.segment_descriptors.replace(count) != count {
+            let limit = async move |shard: Rc<Shard>| shard.store.limit_descriptors(count);
+            self.inboxes.gather_from_shards(limit).await;
+        }
     }
 
     async fn accept(&self, listener: &BoundListener, socket: &BoundSocket) {
@@ -131,6 +157,7 @@ impl Acceptor {
         let permit = self.permits.clone().try_acquire_owned().map_err(|_| {
             io::Error::other(format!("{} are open; raise max.connections or ulimit -n", self.limit))
         })?;
+        self.limit_segment_descriptors(self.segment_descriptors.get()).await;
         stream.set_nodelay(true)?;
         let advertise = &self.services.config.listeners[listener.index].advertise;
         let peer = PeerInfo {
@@ -145,7 +172,6 @@ impl Acceptor {
             socket: stream.into_std()?,
             address: from,
             tls: listener.tls.as_ref().map(ReloadingAcceptor::subscribe),
-            users: listener.sasl.as_ref().map(|_| self.users.clone()),
             peer,
             services: self.services.clone(),
             draining: self.draining.clone(),

@@ -5,6 +5,7 @@ mod aside_expiry;
 mod backups;
 mod broker;
 mod connection;
+mod descriptors;
 mod error;
 mod expiry;
 mod host;

@@ -1,15 +1,11 @@
 //! Detects that a connection would no longer be let in: its password has been changed or deleted,
 //! or the authority behind its certificate has left the trust store.
 
-use std::sync::Arc;
-
 use futures_util::future::Either;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::watch;
 
 use crate::broker::api::Context;
-use crate::security::Users;
 use crate::security::tls::ClientChain;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,21 +18,21 @@ pub enum Revoked {
 
 /// What a connection's right to stay depends on.
 pub struct Credentials {
-    /// On a SASL listener, the users. The value changes once every shard has the new ones.
-    pub users: Option<watch::Receiver<Arc<Users>>>,
+    /// Whether the listener has SASL.
+    pub has_password: bool,
     /// The client's certificates, if it has sent any.
     pub chain: Option<ClientChain>,
 }
 
 impl Credentials {
     pub fn can_be_revoked(&self) -> bool {
-        self.users.is_some() || self.chain.is_some()
+        self.has_password || self.chain.is_some()
     }
 
     /// Returns when the credentials are no longer valid, whether the connection is busy, idle or
     /// waiting in a fetch. It may be polled only if [`Self::can_be_revoked`] is true.
     pub async fn revoked(self, cx: &Context) -> Revoked {
-        let password = self.users.map(async |_| {
+        let password = self.has_password.then(async || {
             cx.login.revoked(&cx.shard).await;
             Revoked::Password
         });

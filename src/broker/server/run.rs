@@ -72,17 +72,17 @@ pub async fn run(
     let with_tls = listeners.iter().filter_map(|listener| listener.tls.as_ref());
     let mut reloads = Vec::from_iter(with_tls.map(|tls| tls.reload_requested.clone()));
     let http = start_http(&config, sockets.metrics, &dir.volume, &mut reloads).await?;
+    http.limit_connections(resources.descriptors.http_connections);
 
     let launcher = ShardLauncher { cpus: resources.cpus.clone(), direct_io, io_lock };
     let RecoveredBroker { shards, catalog, writer, ballast, volume, expiry, .. } =
         start_shards(&config, &dir.volume, &resources, launcher).await?;
     let inboxes = &shards.inboxes;
-    let max_entry_bytes = catalog::max_entry_bytes(resources.shards * resources.shard_memory);
+    let max_entry_bytes = catalog::max_entry_bytes(resources.memory_bytes);
     let writer = writer.with_memory(&shards.stats[0].1.state, max_entry_bytes);
 
     // Set up the control thread's lasting work. The futures run in the `select!` at the end.
     let (new_catalog, catalogs) = watch::channel(writer.snapshot());
-    let (_, users) = watch::channel(writer.snapshot().security.users.clone());
     let (observed, observations) = watch::channel(None);
     let interval = config.retention_check_interval;
     spawn_local(aside_expiry::run(volume.clone(), catalogs.clone(), expiry.clone(), interval));
@@ -122,7 +122,7 @@ pub async fn run(
         shards.publish(catalog).await
     });
     let services = Services::new(config, catalog);
-    let acceptor = Acceptor::new(services, users, inboxes.clone(), resources.connections);
+    let acceptor = Acceptor::new(services, inboxes.clone(), &resources);
     let _ = ready.send(Serving { clients, metrics: http.address, reloads });
 
     // Serve until told to stop. Then drain the connections, and close the stores.
@@ -167,8 +167,9 @@ async fn start_shards(
 ) -> Result<RecoveredBroker, Cause> {
     let disk_bytes = Space::of(volume.root().into()).await.map_or(u64::MAX, |all| all.total_bytes);
     let ballast = config.ballast_bytes.min(disk_bytes / MAX_BALLAST_DIVISOR);
-    let Resources { shards, shard_memory, shard_descriptors, .. } = *resources;
-    let limits = ResourceLimits { shards, shard_memory, shard_descriptors, ballast_bytes: ballast };
+    let Resources { shards, memory_bytes, descriptors, .. } = *resources;
+    let shard_descriptors = descriptors.for_segments(0);
+    let limits = ResourceLimits { shards, memory_bytes, shard_descriptors, ballast_bytes: ballast };
     let launcher = Arc::new(launcher);
     let launch = |init| launcher.clone().launch(init).map(Some);
     let rng = &mut fastrand::Rng::with_seed(u64::from_le_bytes(security::random()));

@@ -35,8 +35,8 @@ use crate::storage::{
 #[derive(Clone, Copy)]
 pub struct ResourceLimits {
     pub shards: usize,
-    /// The process's memory budget, divided by the number of shards.
-    pub shard_memory: usize,
+    /// The one budget that all shards borrow from.
+    pub memory_bytes: usize,
     /// How many segment files each shard may keep open.
     pub shard_descriptors: usize,
     /// The full size of the disk's ballast.

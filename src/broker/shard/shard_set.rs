@@ -64,7 +64,7 @@ impl ShardSet {
         let mut set = Self { inboxes, stats: vec![], rings: 0, commands: vec![], threads: vec![] };
         let (progress, mut reports) = mpsc::channel(shards);
         let shared = SharedState::default();
-        let memories = Memory::for_shards(plan.limits.shard_memory * shards, shards);
+        let memories = Memory::for_shards(plan.limits.memory_bytes, shards);
         for (index, (inbox, memory)) in receivers.into_iter().zip(memories).enumerate() {
             let (command_sender, commands) = mpsc::unbounded_channel();
             let init = ShardInit {

@@ -26,6 +26,7 @@ pub struct Files {
     open: RefCell<LruCache<(PartitionId, Offset), Rc<File>>>,
     /// A file that is in use stays open after the cache drops it, so use is limited too. Readers
     /// have permits of their own, and so never hold up a commit.
+    permits: usize,
     writers: Semaphore,
     readers: Semaphore,
 }
@@ -33,14 +34,22 @@ pub struct Files {
 impl Files {
     pub fn new(volume: Volume, descriptors: usize, journal_id: Option<u64>) -> Self {
         let permits = (descriptors / 2 / DESCRIPTORS_PER_PERMIT).clamp(1, MAX_PERMITS);
-        let cached = descriptors.saturating_sub(permits * DESCRIPTORS_PER_PERMIT).max(1);
-        Self {
+        let files = Self {
             volume,
             journal_id,
-            open: RefCell::new(LruCache::new(cached)),
+            open: RefCell::new(LruCache::new_unbounded()),
+            permits,
             writers: Semaphore::new(permits),
             readers: Semaphore::new(permits),
-        }
+        };
+        files.limit_descriptors(descriptors);
+        files
+    }
+
+    /// Resizes the cache, so that it and the files in use take at most this many descriptors.
+    pub fn limit_descriptors(&self, descriptors: usize) {
+        let cached = descriptors.saturating_sub(self.permits * DESCRIPTORS_PER_PERMIT).max(1);
+        self.open.borrow_mut().set_capacity(cached);
     }
 
     pub(super) async fn write_permit(&self) -> SemaphorePermit<'_> {

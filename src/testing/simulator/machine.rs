@@ -54,7 +54,7 @@ impl Machine {
             Volume::new(Rc::new(disk.clone()), &Path::new(Simulated::ROOT).join("srv/data"));
         let limits = ResourceLimits {
             shards: 1,
-            shard_memory: 8 << 20,
+            memory_bytes: 8 << 20,
             shard_descriptors: 64,
             ballast_bytes: config.ballast_bytes,
         };

@@ -10,7 +10,7 @@ use crate::disk::{Blocking, Uring};
 /// The first version of Linux with every io_uring operation that the broker uses.
 const IO_URING_KERNEL: [u32; 2] = [5, 6];
 const AMPLE_DESCRIPTORS: usize = 16_384;
-const AMPLE_MEMORY_EACH: usize = 64 << 20;
+const AMPLE_MEMORY: usize = 128 << 20;
 
 /// `resources` is `None` if the settings do not fit the machine.
 pub fn examine(config: &BrokerConfig, resources: Option<&Resources>) -> Vec<Finding> {
@@ -56,17 +56,18 @@ fn cpus(Resources { shards, usable_cpus, cpus, .. }: &Resources) -> Finding {
         .warn_if(cpus.is_none(), "Give it whole CPUs with a cpuset, or name some in sapwood.cpus")
 }
 
-fn memory(Resources { shard_memory, .. }: &Resources) -> Finding {
-    let remedy = "Raise sapwood.memory.bytes or the cgroup's limit, or lower --shards";
-    let found = format!("{} MiB for each shard", shard_memory >> 20);
-    Finding::ok("memory", found).warn_if(*shard_memory < AMPLE_MEMORY_EACH, remedy)
+fn memory(Resources { memory_bytes, .. }: &Resources) -> Finding {
+    let remedy = "Raise sapwood.memory.bytes or the cgroup's limit";
+    let found = format!("a budget of {} MiB", memory_bytes >> 20);
+    Finding::ok("memory", found).warn_if(*memory_bytes < AMPLE_MEMORY, remedy)
 }
 
-fn descriptors(Resources { descriptor_limit, connections, .. }: &Resources) -> Finding {
+fn descriptors(Resources { descriptors, connections, .. }: &Resources) -> Finding {
+    let limit = descriptors.limit;
     let remedy =
         "Raise the hard limit to 100000: ulimit -Hn, LimitNOFILE in systemd, or --ulimit nofile";
-    let found = format!("limit {descriptor_limit}, which leaves {connections} for connections");
-    Finding::ok("descriptors", found).warn_if(*descriptor_limit < AMPLE_DESCRIPTORS, remedy)
+    let found = format!("limit {limit}, which leaves {connections} for connections");
+    Finding::ok("descriptors", found).warn_if(limit < AMPLE_DESCRIPTORS, remedy)
 }
 
 #[cfg(test)]

@@ -25,9 +25,9 @@ const MIB: usize = 1 << 20;
 const SECOND: Duration = Duration::from_secs(1);
 
 /// A machine whose shards share `memory_bytes`.
-fn machine(shards: usize, memory_bytes: usize) -> Machine {
+fn machine(memory_bytes: usize) -> Machine {
     let mut machine = Machine::new(0, &[("message.max.bytes", "5000000")]);
-    machine.limits.shard_memory = memory_bytes / shards;
+    machine.limits.memory_bytes = memory_bytes;
     machine
 }
 
@@ -172,7 +172,7 @@ fn a_replay_reads_little_more_than_it_sends_whatever_its_shape() {
     ];
     for (shards, partitions, count, sizes, partition_bytes, fetch_bytes) in shapes {
         in_simulated_time(0, async {
-            let machine = machine(shards, 12 * MIB);
+            let machine = machine(12 * MIB);
             let run = async |node: &Node| {
                 fill(node, "t", partitions, count, sizes.clone()).await;
                 for habit in [Habit::Session, Habit::ServedLast, Habit::Turning, Habit::Pausing] {
@@ -192,7 +192,7 @@ fn a_replay_reads_little_more_than_it_sends_whatever_its_shape() {
 #[test]
 fn consumers_that_are_slow_or_in_step_or_only_sample_waste_little() {
     in_simulated_time(0, async {
-        let machine = machine(2, 64 * MIB);
+        let machine = machine(64 * MIB);
         let run = async |node: &Node| {
             fill(node, "t", 2, 30, 50_000..=50_000).await;
             let usual = Consumer::new(Habit::ServedLast, 60_000, MIB);
@@ -220,7 +220,7 @@ fn consumers_that_are_slow_or_in_step_or_only_sample_waste_little() {
 #[test]
 fn readers_of_one_large_batch_share_one_copy_that_is_charged_once() {
     in_simulated_time(0, async {
-        let machine = machine(2, 32 * MIB);
+        let machine = machine(32 * MIB);
         let run = async |node: &Node| {
             fill(node, "t", 1, 1, 3 * MIB..=3 * MIB).await;
             for is_cold in [false, true] {
@@ -252,7 +252,7 @@ fn slow_readers_of_large_batches_wait_their_turn_and_hold_up_no_small_read() {
     const READERS: usize = 24;
     const BUDGET: usize = 16 * MIB;
     in_simulated_time(0, async {
-        let machine = machine(4, BUDGET);
+        let machine = machine(BUDGET);
         let run = async |node: &Node| {
             fill(node, "t", 4, READERS / 4, MIB..=MIB).await;
             fill(node, "old", 4, 20, 1000..=1000).await;
@@ -288,7 +288,7 @@ fn slow_readers_of_large_batches_wait_their_turn_and_hold_up_no_small_read() {
 #[test]
 fn a_fetch_that_waits_for_memory_leaves_the_queue_when_its_connection_closes() {
     in_simulated_time(0, async {
-        let machine = machine(2, 16 * MIB);
+        let machine = machine(16 * MIB);
         let run = async |node: &Node| {
             fill(node, "t", 1, 1, MIB..=MIB).await;
             go_cold().await;
@@ -307,7 +307,7 @@ fn a_fetch_that_waits_for_memory_leaves_the_queue_when_its_connection_closes() {
 #[test]
 fn what_was_read_ahead_is_given_up_when_another_use_takes_the_memory() {
     in_simulated_time(0, async {
-        let machine = machine(1, 32 * MIB);
+        let machine = machine(32 * MIB);
         let run = async |node: &Node| {
             fill(node, "t", 3, 2, 900_000..=900_000).await;
             go_cold().await;
@@ -326,7 +326,7 @@ fn what_was_read_ahead_is_given_up_when_another_use_takes_the_memory() {
 #[test]
 fn a_response_can_be_read_again_from_the_tail_or_the_disk_until_it_is_deleted() {
     in_simulated_time(0, async {
-        let machine = machine(2, 16 * MIB);
+        let machine = machine(16 * MIB);
         let run = async |node: &Node| {
             fill(node, "t", 1, 9, 5000..=20_000).await;
             let shard: &Rc<_> = &node.connections[1].shard;

@@ -84,7 +84,7 @@ pub async fn simulate(seed: u64, options: SeedOptions<'_>) -> Verdict<u64> {
 impl World {
     fn new(seed: u64) -> Self {
         let mut machine = Machine::new(seed, SETTINGS);
-        machine.limits.shard_memory = pick(&[256 << 10, 8 << 20]);
+        machine.limits.memory_bytes = pick(&[256 << 10, 8 << 20]);
         machine.limits.shard_descriptors = pick(&[8, 64]);
         Self {
             machine,
