@@ -64,12 +64,15 @@ uses! {
     /// Frames from clients whose earlier ones came quickly.
     proven_frames: 20;
     /// Other frames that have begun to come quickly.
-    quick_frames: 20;
+    quick_frames: 50;
     /// Frames that would fill one of the other uses for frames.
     large_frames: 25;
     /// Frames that come slowly.
     slow_frames: 50;
-    /// Requests that have arrived, until they have been served.
+    /// Small requests, until they have been answered. A client can draw that out, so only requests
+    /// that would queue behind others wait for this.
+    small_requests: 10;
+    /// Other requests that have arrived, until they have been served.
     requests: 33;
     /// Recently appended bytes, both unwritten and cached.
     tails: 38, at most 3 eighths;

@@ -21,8 +21,8 @@ pub struct Reply {
     /// The connection may then leave it half-polled while a slow client reads earlier responses.
     pub only_waits: bool,
     pub arrival: Arrival,
-    /// The memory that the request holds until it is answered.
-    pub held_bytes: usize,
+    /// Whether the request holds memory that others may have to wait for, until it is answered.
+    pub is_large: bool,
 }
 
 /// What the metrics need to know of a request once it has been answered.

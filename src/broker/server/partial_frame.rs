@@ -16,7 +16,7 @@
 //! | Slow | It is arriving slowly, or its connection's last frame did |
 //!
 //! A frame that falls behind ([`StallTimeout`]) while others wait for its lane moves to the slow
-//! lane. If that is full, or if it falls far behind there, its connection is closed.
+//! lane. If that is full, or if it falls far behind there, it is abandoned.
 //!
 //! For example, 300 writers on slow links fill the memory for growing frames, and then queue in the
 //! slow lane. 2,000 clients that send half a frame and stop pass through the quick lane, for half a
@@ -81,7 +81,12 @@ pub enum Pace {
 /// Why a frame will never be whole.
 pub enum Abandoned {
     Disconnected,
-    Stalled,
+    /// Its client has sent nothing for a long time.
+    Silent,
+    /// Its client has fallen behind while others wait for its memory.
+    InTheWay {
+        missing_bytes: usize,
+    },
 }
 
 pub struct PartialFrame<'a> {
@@ -94,8 +99,8 @@ pub struct PartialFrame<'a> {
     /// The lane that has admitted the frame. It is `None` while the frame grows.
     lane: Option<&'a Arc<Budget>>,
     began: Instant,
-    /// How long the frame has waited for memory, which says nothing of its client.
-    waited: Duration,
+    /// How long the frame has waited for its client, as opposed to memory or a busy shard.
+    awaited: Duration,
     stall_timeout: StallTimeout,
 }
 
@@ -121,7 +126,7 @@ impl<'a> PartialFrame<'a> {
             buffer: ChargedBuffer { bytes, charge },
             lane: None,
             began: Instant::now(),
-            waited: Duration::ZERO,
+            awaited: Duration::ZERO,
             stall_timeout: StallTimeout::new(len),
         }
     }
@@ -132,14 +137,20 @@ impl<'a> PartialFrame<'a> {
             if self.buffer.bytes.len() == self.buffer.charge.bytes() {
                 Box::pin(self.make_room()).await?;
             }
-            let check_after = self.patience() / CHECKS_PER_PATIENCE;
+            let asked_at = Instant::now();
+            let patience = if self.is_slow(0) { self.patience() } else { SHORT_PATIENCE };
+            let check_after = patience / CHECKS_PER_PATIENCE;
             let room = self.buffer.charge.bytes() - self.buffer.bytes.len();
-            let mut room = (&mut self.buffer.bytes).limit(room);
-            let count = match timeout(check_after, self.input.read_buf(&mut room)).await {
+            let mut buffer = (&mut self.buffer.bytes).limit(room);
+            let count = match timeout(check_after, self.input.read_buf(&mut buffer)).await {
                 Ok(Ok(0) | Err(_)) => return Err(Abandoned::Disconnected),
                 Ok(Ok(count)) => count,
                 Err(_) => 0,
             };
+            // A read that finds much waiting may only have been made late.
+            if count < room.min(EVIDENCE_BYTES) {
+                self.awaited += asked_at.elapsed();
+            }
             if self.buffer.bytes.len() == self.len {
                 self.note_pace();
                 return Ok(());
@@ -159,7 +170,8 @@ impl<'a> PartialFrame<'a> {
         let len = self.len;
         let read = self.buffer.bytes.len();
         let since = Instant::now();
-        let mut is_slow = *self.pace == Pace::Slow || self.is_late(read, self.waited);
+        let awaited_before = self.awaited;
+        let mut is_slow = *self.pace == Pace::Slow || self.is_slow(0);
         let mut pause = SHORTEST_PAUSE;
         let mut unread = 0;
         let mut joined: Option<&Arc<Budget>> = None;
@@ -177,7 +189,8 @@ impl<'a> PartialFrame<'a> {
                 }
                 // The kernel has room for more, so this wait is still the client's doing.
                 (None, _) => {
-                    is_slow |= self.is_late(read + unread, self.waited);
+                    self.awaited = awaited_before + since.elapsed();
+                    is_slow |= self.is_slow(unread);
                     self.stall_timeout.note(unread.saturating_sub(earlier));
                     self.check_progress()?;
                 }
@@ -192,7 +205,6 @@ impl<'a> PartialFrame<'a> {
             }
         };
         if joined.is_some() {
-            self.waited += since.elapsed();
             self.stall_timeout = StallTimeout::new(len);
         }
         self.buffer.bytes.reserve_exact(charge.bytes() - read);
@@ -224,16 +236,17 @@ impl<'a> PartialFrame<'a> {
     /// Fails if the client has gone silent, or has fallen behind while it is in others' way.
     fn check_progress(&mut self) -> Result<(), Abandoned> {
         if self.stall_timeout.is_silent() {
-            return Err(Abandoned::Stalled);
+            return Err(Abandoned::Silent);
         }
         if !self.stall_timeout.is_behind_by(self.patience()) || !self.is_in_the_way() {
             return Ok(());
         }
+        let in_the_way = Abandoned::InTheWay { missing_bytes: self.len - self.buffer.bytes.len() };
         if self.patience() == LONG_PATIENCE {
-            return Err(Abandoned::Stalled);
+            return Err(in_the_way);
         }
         let slow_frames = &self.memory.slow_frames;
-        self.buffer.charge = slow_frames.try_reserve(self.len).ok_or(Abandoned::Stalled)?;
+        self.buffer.charge = slow_frames.try_reserve(self.len).ok_or(in_the_way)?;
         self.lane = Some(slow_frames);
         Ok(())
     }
@@ -251,10 +264,9 @@ impl<'a> PartialFrame<'a> {
         }
     }
 
-    /// Whether a quick client would have sent more than `bytes` by now, leaving `excused` time out.
-    fn is_late(&self, bytes: usize, excused: Duration) -> bool {
-        let sending = Duration::from_secs_f64(bytes as f64 / QUICK_BYTES_PER_SECOND);
-        self.began.elapsed() > excused + SLOW_START + sending
+    /// Whether a quick client would have sent more by now than has been read, and is `unread`.
+    fn is_slow(&self, unread: usize) -> bool {
+        self.awaited > quick_time(self.buffer.bytes.len() + unread)
     }
 
     /// While a frame waits, a slow client gets ahead and a quick one is held back. So a frame whose
@@ -263,13 +275,18 @@ impl<'a> PartialFrame<'a> {
         if self.len < TIMED_FROM_BYTES {
             return;
         }
-        if self.is_late(self.len, self.waited) {
+        if self.is_slow(0) {
             *self.pace = Pace::Slow;
-        } else if !self.is_late(self.len, Duration::ZERO) {
+        } else if self.began.elapsed() <= quick_time(self.len) {
             let earlier = if let Pace::Quick { bytes } = *self.pace { bytes } else { 0 };
             *self.pace = Pace::Quick { bytes: self.len.max(earlier) };
         }
     }
+}
+
+/// How long a quick client may take to send `bytes`.
+fn quick_time(bytes: usize) -> Duration {
+    SLOW_START + Duration::from_secs_f64(bytes as f64 / QUICK_BYTES_PER_SECOND)
 }
 
 /// Reserves the next buffer for a frame of `len` bytes, of which `read` have been read.

@@ -62,9 +62,9 @@ impl ReplyQueue {
         self.wait_until(|| self.unanswered.get() < before).await
     }
 
-    /// The memory of the requests whose replies are waiting.
-    pub fn held_bytes(&self) -> usize {
-        self.waiting.borrow().iter().map(|reply| reply.held_bytes).sum()
+    /// Whether a waiting reply [is large](Reply::is_large).
+    pub fn has_large(&self) -> bool {
+        self.waiting.borrow().iter().any(|reply| reply.is_large)
     }
 
     pub fn unanswered(&self) -> usize {

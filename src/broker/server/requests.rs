@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use super::partial_frame::{Abandoned, ChargedBuffer, Pace, PartialFrame};
 use super::replies::ReplyQueue;
 use super::shared_stream::SharedStream;
+use super::stall_timeout::LONGEST_SILENCE;
 use crate::base::memory::Memory;
 use crate::broker::api::{Context, MAX_LOGIN_BYTES};
 
@@ -54,15 +55,6 @@ pub enum ReadError {
     Http,
 }
 
-impl From<Abandoned> for ReadError {
-    fn from(abandoned: Abandoned) -> Self {
-        match abandoned {
-            Abandoned::Disconnected => Self::Disconnected,
-            Abandoned::Stalled => Self::Stalled,
-        }
-    }
-}
-
 pub struct RequestReader<'a> {
     input: &'a SharedStream,
     /// Bytes that have been read from the socket, and not yet returned as a frame.
@@ -81,9 +73,7 @@ impl<'a> RequestReader<'a> {
 
     /// Returns the next frame, without its length.
     pub async fn next(&mut self) -> Result<Bytes, ReadError> {
-        // A request waits for those before it, and their client can draw that out with long polls or
-        // by not reading. So such requests leave half of the memory to those that are first.
-        while self.replies.unanswered() > 0 && !self.memory.requests.can_spare(0) {
+        while self.replies.unanswered() > 0 && !self.may_read_ahead() {
             let _ = timeout(RECHECK_EVERY, self.replies.next_answer()).await;
         }
         while self.ahead.len() < LENGTH_BYTES {
@@ -101,6 +91,12 @@ impl<'a> RequestReader<'a> {
             Ordering::Equal => Ok(std::mem::take(&mut self.ahead)),
             Ordering::Greater => self.read_rest(len).await,
         }
+    }
+
+    /// Whether a request may be read that has to wait for earlier ones. Their client can draw that
+    /// out, so such requests leave half of the memory to those that are first.
+    fn may_read_ahead(&self) -> bool {
+        self.memory.small_requests.has_room() && self.memory.requests.can_spare(0)
     }
 
     /// Checks a frame's declared length. The limit is far lower until the client has logged in.
@@ -122,8 +118,8 @@ impl<'a> RequestReader<'a> {
     async fn read_ahead(&mut self) -> Result<(), ReadError> {
         let bytes = poll_fn(|task| {
             SCRATCH.with_borrow_mut(|scratch| {
-                let Memory { requests, growing_frames, .. } = self.memory;
-                let has_room = requests.can_spare(0) && growing_frames.has_room();
+                let Memory { small_requests, growing_frames, .. } = self.memory;
+                let has_room = small_requests.has_room() && growing_frames.has_room();
                 let most = if has_room { SCRATCH_BYTES } else { ALWAYS_READ_BYTES };
                 let mut buf = ReadBuf::new(&mut scratch[..most]);
                 let read = ready!(Pin::new(&mut self.input).poll_read(task, &mut buf));
@@ -132,7 +128,7 @@ impl<'a> RequestReader<'a> {
             })
         });
         let bytes = bytes.await.ok_or(ReadError::Disconnected)?;
-        let charge = self.memory.requests.charge(bytes.len());
+        let charge = self.memory.small_requests.charge(bytes.len());
         self.ahead = Bytes::from_owner(ChargedBuffer { bytes, charge });
         Ok(())
     }
@@ -141,7 +137,10 @@ impl<'a> RequestReader<'a> {
     async fn read_rest(&mut self, len: usize) -> Result<Bytes, ReadError> {
         let first = std::mem::take(&mut self.ahead);
         let mut frame = PartialFrame::new(self.input, self.memory, &mut self.pace, len, first);
-        frame.finish().await?;
+        if let Err(why) = frame.finish().await {
+            drop(frame);
+            return Err(Box::pin(self.give_up(why)).await);
+        }
         let mut frame = frame.into_buffer();
         // Decoding takes memory too, and follows at once.
         let requests = &self.memory.requests;
@@ -153,5 +152,24 @@ impl<'a> RequestReader<'a> {
             frame.charge = charge;
         }
         Ok(Bytes::from_owner(frame))
+    }
+
+    /// Waits until the client of an abandoned frame is to be closed.
+    ///
+    /// One that was in the way is closed only when it goes on sending, so that it can try again, or
+    /// after the longest silence. A crowd of broken clients would otherwise be back at once.
+    async fn give_up(&mut self, why: Abandoned) -> ReadError {
+        let mut awaited_bytes = match why {
+            Abandoned::Disconnected => return ReadError::Disconnected,
+            Abandoned::Silent => return ReadError::Stalled,
+            Abandoned::InTheWay { missing_bytes } => missing_bytes.min(SCRATCH_BYTES),
+        };
+        let goes_on = async {
+            while awaited_bytes > 0 && self.read_ahead().await.is_ok() {
+                awaited_bytes = awaited_bytes.saturating_sub(std::mem::take(&mut self.ahead).len());
+            }
+        };
+        let _ = timeout(LONGEST_SILENCE, goes_on).await;
+        ReadError::Stalled
     }
 }

@@ -38,8 +38,6 @@ const PROBE_EVERY: Duration = Duration::from_secs(10);
 const REREAD_DIVISOR: usize = 8;
 const LEAST_REREAD_BYTES: usize = 32 << 10;
 const MOST_REREAD_BYTES: usize = 1 << 20;
-/// Requests that queue behind a slow response are in others' way only if they take more than this.
-const HARMLESS_REQUEST_BYTES: usize = 1 << 20;
 
 /// Why no more responses can be written. In each text, "it" is the client.
 #[derive(Debug, thiserror::Error)]
@@ -171,8 +169,7 @@ impl<'a> ResponseWriter<'a> {
     async fn wait_for_socket(&self, stall_timeout: &StallTimeout) -> Result<usize, WriteError> {
         let probe_at = Instant::now() + PROBE_EVERY;
         // Many thousands of clients may be waiting here, and nearly all are in nobody's way.
-        let may_be_in_the_way =
-            self.charge.bytes() > 0 || self.replies.held_bytes() > HARMLESS_REQUEST_BYTES;
+        let may_be_in_the_way = self.charge.bytes() > 0 || self.replies.has_large();
         let check_after = if may_be_in_the_way { CHECK_EVERY } else { PROBE_EVERY };
         while timeout(check_after, self.output.writable()).await.ok().transpose()?.is_none() {
             if Instant::now() >= probe_at {
@@ -189,7 +186,7 @@ impl<'a> ResponseWriter<'a> {
         let Memory { requests, responses, .. } = &self.cx.shard.memory;
         let is_in_the_way = || {
             (self.charge.bytes() > 0 && responses.is_wanted())
-                || (requests.is_wanted() && self.replies.held_bytes() > HARMLESS_REQUEST_BYTES)
+                || (requests.is_wanted() && self.replies.has_large())
         };
         if stall_timeout.is_behind_by(SHORT_PATIENCE) && is_in_the_way() {
             return Err(WriteError::Stalled);

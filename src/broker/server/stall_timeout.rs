@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// A client that moves nothing for this long is closed, whatever memory it holds.
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// A pace at which the whole transfer would take longer than this is a trickle. It is Java's
 /// `delivery.timeout.ms`, and clients give up on a single request far sooner.
 const LONGEST_TRANSFER: Duration = Duration::from_secs(120);
