@@ -23,7 +23,7 @@ use crate::broker::api::Services;
 use crate::broker::data_dir::DaemonDir;
 use crate::broker::http::{Auth, HttpServer, PageSources};
 use crate::broker::observer;
-use crate::broker::shard::{ResourceLimits, ShardLauncher};
+use crate::broker::shard::{ResourceLimits, ShardLauncher, return_freed_memory};
 use crate::catalog::{self, Snapshot};
 use crate::disk::{Space, Volume};
 use crate::security;
@@ -85,6 +85,7 @@ pub async fn run(
     let (new_catalog, catalogs) = watch::channel(writer.snapshot());
     let (observed, observations) = watch::channel(None);
     let interval = config.retention_check_interval;
+    spawn_local(return_freed_memory());
     spawn_local(aside_expiry::run(volume.clone(), catalogs.clone(), expiry.clone(), interval));
     let backing_up = backups::serve(volume.clone(), inboxes.clone(), catalogs.clone());
     let observing = observer::run(config.planner, volume, inboxes.clone(), catalogs, observed);

@@ -41,7 +41,7 @@ use self::inbox::Forwarder;
 pub use self::inbox::Inboxes;
 pub use self::init::{ResourceLimits, ShardEnv, ShardInit, StartupPlan};
 pub use self::shard_set::ShardSet;
-pub use self::thread::ShardLauncher;
+pub use self::thread::{ShardLauncher, return_freed_memory};
 use crate::base::clock::Clock;
 use crate::base::expiry::ExpiryClock;
 use crate::base::memory::Memory;

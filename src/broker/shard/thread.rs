@@ -4,6 +4,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use core_affinity::CoreId;
 use futures_util::FutureExt;
@@ -19,6 +20,18 @@ use crate::disk::{Blocking, Disk, FileLock, Uring};
 /// The size of a shard's pool for blocking calls. It is enough for all the I/O that the shard's
 /// readers and writers may have in flight together.
 const POOL_THREADS: usize = 64;
+/// This is longer than the allocator keeps a free page for reuse.
+const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(2);
+
+/// Has the allocator give the system the pages that have been free for a while, and never ends. It
+/// does that by itself only in the course of allocating, so a thread that has gone idle would stay
+/// as large as it was at its busiest.
+pub async fn return_freed_memory() {
+    loop {
+        tokio::time::sleep(RETURN_MEMORY_EVERY).await;
+        mimalloc::collect(false);
+    }
+}
 
 /// Starts the daemon's shards. The simulator runs its shards as tasks instead.
 pub struct ShardLauncher {
@@ -43,6 +56,7 @@ impl ShardLauncher {
             Err(error) => init.run(Err(ShardSetError::Thread(error))).now_or_never().unwrap_or(()),
             Ok((worker, runtime)) => runtime.block_on(async {
                 tokio::spawn(Blocking::keep_a_thread());
+                tokio::spawn(return_freed_memory());
                 let env = self.env(init.plan.config.io_backend, worker);
                 init.run(env).await;
             }),

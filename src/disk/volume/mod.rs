@@ -203,7 +203,8 @@ impl Volume {
     /// Gives a small file these contents, without syncing them.
     pub async fn write(&self, path: &str, contents: Bytes) -> Result<File, DiskError> {
         let file = self.open(path, Mode::BUFFERED.or_create()).await?;
-        if file.opened_len() > 0 {
+        // A file that is cut to nothing gives up its block, and ext4 then writes it out on closing.
+        if file.opened_len() > contents.len() as u64 {
             file.set_len(0).await?;
         }
         file.write(0, vec![contents]).await?;
