@@ -13,6 +13,7 @@ use crate::storage::aside::AsideWriter;
 use crate::storage::checkpoint::{Ending, HeldEntry, SavedPartition};
 use crate::storage::journal::{Entry, JournalFindings};
 use crate::storage::layout::Run;
+use crate::storage::log::ChunkSpan;
 use crate::storage::partition::{Files, Partition, PartitionSpec, State, Writer};
 use crate::storage::{StorageError, StoreEnv};
 
@@ -149,7 +150,7 @@ impl<'a> RecoveringPartition<'a> {
             }
             let mut resumed = None;
             if !partition.log().tail().can_append_at(end.position) {
-                resumed = Writer::lock(&self.context.files, partition).await?.resume_tail().await?;
+                resumed = self.resume_tail().await?;
             }
             let records = &bytes[HEADER_BYTES..];
             let grown = partition.log_mut().append(&header, records, entry.time, CHUNK_BYTES);
@@ -158,6 +159,19 @@ impl<'a> RecoveringPartition<'a> {
         }
         dates::note_entry(&mut partition.log_mut(), &entry);
         Ok(memory)
+    }
+
+    /// Whether a replay of `entry` would begin by reading the segment's last block.
+    pub fn needs_last_block_for(&self, entry: &Entry) -> bool {
+        let log = self.partition.log();
+        self.deferred.is_none()
+            && !entry.batches.is_empty()
+            && entry.offset == log.end().offset
+            && !log.tail().can_append_at(log.end().position)
+    }
+
+    pub async fn resume_tail(&self) -> Result<Option<ChunkSpan>, StorageError> {
+        Ok(Writer::lock(&self.context.files, &self.partition).await?.resume_tail().await?)
     }
 
     fn lies_behind_gap(&self, entry: &Entry) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::partition::{RecoveringPartition, RecoveryContext, is_at_rest};
 use super::recovered::RecoveredPartition;
 use crate::base::PartitionId;
-use crate::disk::{SpacePriority, Volume};
+use crate::disk::{BLOCK, SpacePriority, Volume};
 use crate::storage::aside::AsideWriter;
 use crate::storage::checkpoint::{Checkpoint, SavedPartition};
 use crate::storage::journal::{BadBlocks, Entry, JournalFindings, JournalItem, JournalReader};
@@ -64,13 +64,31 @@ impl Partitions<'_> {
         let _ = run_all(FOREGROUND, healthy.map(Box::as_mut), step).await;
     }
 
-    /// Writes the replayed batches of these partitions to their segments, and frees their memory.
-    async fn write_tails(&mut self, ids: BTreeSet<PartitionId>) {
+    /// Like [`Self::for_each`], for these partitions alone.
+    async fn for_each_of(
+        &mut self,
+        ids: BTreeSet<PartitionId>,
+        step: impl AsyncFn(&mut RecoveringPartition<'_>) -> Result<(), StorageError>,
+    ) {
         let taken = ids.iter().filter_map(|id| self.recovering.remove_entry(id));
         let mut chosen =
             Self { context: self.context, recovering: taken.collect(), at_rest: BTreeMap::new() };
-        chosen.for_each(async |partition| partition.write_tail().await).await;
+        chosen.for_each(step).await;
         self.recovering.extend(chosen.recovering);
+    }
+
+    /// Reads the last blocks that `entries` will be appended to, many at a time, where the replay
+    /// would wait for each in turn. Gives the memory that this has taken.
+    async fn resume_tails(&mut self, entries: &[Entry]) -> usize {
+        let needs_block = |entry: &&Entry| {
+            let partition = self.recovering.get(&entry.partition);
+            partition.is_some_and(|partition| partition.needs_last_block_for(entry))
+        };
+        let ids =
+            BTreeSet::from_iter(entries.iter().filter(needs_block).map(|entry| entry.partition));
+        let memory = ids.len() * BLOCK;
+        self.for_each_of(ids, async |partition| partition.resume_tail().await.map(drop)).await;
+        memory
     }
 }
 
@@ -175,13 +193,15 @@ async fn replay_journal(
             tracing::error!("{damage}. Any partition that has lost records by it is named below");
         }
         let JournalItem::Entries(entries) = item else { continue };
+        tail_bytes += partitions.resume_tails(&entries).await;
         for entry in entries {
             env.stats.recovery.journal_bytes_read.add(entry.batches.len() as u64);
             with_tails.insert(entry.partition);
             tail_bytes += partitions.replay(entry).await;
         }
         if tail_bytes > env.memory.tails.limit() {
-            partitions.write_tails(std::mem::take(&mut with_tails)).await;
+            let ids = std::mem::take(&mut with_tails);
+            partitions.for_each_of(ids, async |partition| partition.write_tail().await).await;
             tail_bytes = 0;
         }
     }
