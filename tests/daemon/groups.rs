@@ -94,3 +94,40 @@ fn a_stop_sends_a_waiting_member_to_look_for_its_coordinator() {
     daemon.stop();
     assert_eq!(client.receive::<JoinGroupRequest>(3).error_code, NOT_COORDINATOR);
 }
+
+#[test]
+fn a_job_that_makes_up_groups_is_refused_alone_and_its_groups_are_all_listed_and_swept() {
+    const INVALID_COMMIT_OFFSET_SIZE: i16 = 28;
+    let home = Home::new();
+    let settings = [
+        "sapwood.groups.memory.bytes=1048576",
+        "offsets.topic.num.partitions=2",
+        "offsets.retention.check.interval.ms=100",
+    ];
+    let daemon = home.start(&settings.map(|setting| ["--set", setting]).concat());
+    let mut client = daemon.client();
+    client.create("t", 1, &[]);
+    client.create("kept", 1, &[]);
+    client.find_coordinator();
+    let mut errors = Vec::new();
+    while !errors.contains(&INVALID_COMMIT_OFFSET_SIZE) {
+        let numbers = errors.len()..errors.len() + 50;
+        for number in numbers.clone() {
+            let group = format!("runaway-{}", format!("{number:06}").repeat(15));
+            client.send(&commit_request(&group, "t", [(0, 1)]), COMMIT);
+        }
+        let responses = numbers.map(|_| client.receive::<OffsetCommitRequest>(COMMIT));
+        errors.extend(responses.map(|response| response.topics[0].partitions[0].error_code));
+    }
+    assert_eq!(client.commit("billing", "kept", 0, 7), 0);
+
+    let taken = errors.iter().filter(|error| **error == 0).count();
+    let mut listed = || client.call(&ListGroupsRequest::default(), 4).groups.len();
+    assert!(taken > 4000, "each coordinator must have several pages, but there are {taken} groups");
+    assert_eq!(listed(), taken + 1);
+    let deletion = DeleteTopicsRequest::default().with_topic_names(vec![name("t")]);
+    assert_eq!(daemon.client().call(&deletion, 5).responses[0].error_code, 0);
+    eventually("the groups go with their offsets", || listed() == 1);
+    assert_eq!(client.commit("runaway-1", "kept", 0, 7), 0);
+    assert!(daemon.stop().contains("sapwood.groups.memory.bytes"), "the refusal is logged");
+}

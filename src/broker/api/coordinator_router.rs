@@ -150,8 +150,7 @@ pub async fn list_all<C: Coordinator, T: Send + 'static>(
         }
     };
     let count = cx.shard.catalog().topic(C::TOPIC).map_or(0, |topic| topic.partitions.len());
-    let mut lists =
-        stream::iter(0..count).map(|index| list_one(index)).buffered(COORDINATORS_AT_ONCE);
+    let mut lists = stream::iter(0..count).map(&list_one).buffered(COORDINATORS_AT_ONCE);
     let mut listing = Listing { items: Vec::new(), unanswered: 0 };
     let mut charge = cx.shard.memory.responses.charge(0);
     while let Some(list) = lists.next().await {

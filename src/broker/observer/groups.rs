@@ -105,7 +105,7 @@ async fn existing<'a>(
         };
         timeout(Inboxes::GATHER_TIMEOUT, asking).await.ok().flatten().unwrap_or(groups)
     };
-    join_all(by_partition.into_iter().map(|part| ask(part))).await.concat()
+    join_all(by_partition.into_iter().map(&ask)).await.concat()
 }
 
 /// Each member's id, and its sample for this window. It takes one of `sizes` for each range of the
