@@ -2,4 +2,4 @@
 
 pub mod format;
 pub mod protocol;
-mod varint;
+pub mod varint;

@@ -127,11 +127,6 @@ impl Memory {
         self.total / 32
     }
 
-    /// The most bytes that compaction's map of keys may borrow from the budget for tails.
-    pub fn max_key_map_bytes(&self) -> usize {
-        self.total / 8
-    }
-
     /// The most bytes to which one batch may be decompressed.
     pub fn max_expanded_bytes(&self) -> usize {
         self.total / 8

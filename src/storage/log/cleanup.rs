@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::state::LogState;
-use crate::base::Offset;
 use crate::base::config::LogConfig;
 use crate::base::expiry::ExpiryTime;
+use crate::base::{Offset, Timestamp};
 use crate::storage::segment::Segment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,14 +16,23 @@ pub enum ExpiryReason {
     Time,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CompactionDue {
-    No,
-    /// These offsets are dirty, and may be compacted.
-    Yes(Range<Offset>),
-    /// These dirty offsets have waited as long as a tombstone may stay. They are worth compacting
-    /// only if they hold one.
-    IfTombstones(Range<Offset>),
+/// What compaction has to do in a log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CompactionDue {
+    /// The offsets that have not been compacted, and may be.
+    pub dirty: Range<Offset>,
+    /// They are a large enough part of the log, or have waited for `max.compaction.lag.ms`.
+    pub is_dirty_enough: bool,
+    /// They have waited as long as a tombstone may stay, so they are due if they hold one.
+    pub is_due_if_tombstones: bool,
+    pub has_expired_tombstones: bool,
+    /// Before this time, only a change to the segments or the settings can make more of this true.
+    pub may_change_at: Option<Timestamp>,
+}
+
+impl CompactionDue {
+    /// A time that has always been reached.
+    pub const AT_ANY_TIME: Timestamp = Timestamp(0);
 }
 
 /// The records before the offset `below` are at least `millis` old, by the monotonic clock. With
@@ -113,32 +122,38 @@ pub fn compaction_due(
     stable: Offset,
 ) -> CompactionDue {
     if !config.compact {
-        return CompactionDue::No;
+        return CompactionDue::default();
     }
     let first_dirty = log.clean_below.max(log.start);
     let (clean, dirty) =
         log.closed.split_at(log.closed.partition_point(|segment| segment.next <= first_dirty));
+    let after = |time: Timestamp, millis: i64| Timestamp(time.0.saturating_add(millis));
+    let old_enough_at = |segment: &Segment| after(segment.newest(), config.min_compaction_lag_ms);
     let is_ready = |segment: &&Segment| {
-        let lag_ms = config.min_compaction_lag_ms;
-        segment.next <= stable && (lag_ms == 0 || now.age_ms(segment.newest()) >= lag_ms)
+        segment.next <= stable
+            && (config.min_compaction_lag_ms == 0 || now.has_reached(old_enough_at(segment)))
     };
-    let dirty = &dirty[..dirty.iter().take_while(is_ready).count()];
-    let range = first_dirty..dirty.last().map_or(first_dirty, |last| last.next);
+    let (dirty, unready) = dirty.split_at(dirty.iter().take_while(is_ready).count());
 
+    let waited_at = |millis| dirty.first().map(|first| after(after(first.oldest(), millis), 1));
+    let overdue_at = waited_at(config.max_compaction_lag_ms);
+    let tombstones_due_at = waited_at(config.delete_retention_ms);
+    let compacted = log.segments_from(log.start).take_while(|segment| segment.base < first_dirty);
+    let tombstones_expire = compacted.filter_map(|segment| segment.tombstones_expire).min();
+    let more_ready_at = unready.first().map(|segment| {
+        // A transaction may end at any time.
+        if segment.next <= stable { old_enough_at(segment) } else { CompactionDue::AT_ANY_TIME }
+    });
+
+    let has_come = |time: Option<Timestamp>| time.is_some_and(|time| now.has_reached(time));
+    let deadlines = [overdue_at, tombstones_due_at, tombstones_expire].into_iter().flatten();
     let bytes = |part: &[Segment]| part.iter().map(|each| f64::from(each.size.0)).sum::<f64>();
-    let has_waited = |ms| dirty.first().is_some_and(|first| now.age_ms(first.oldest()) > ms);
-    let has_expired_tombstones = |segment: &Segment| {
-        let is_compacted = segment.base < first_dirty && segment.next > log.start;
-        is_compacted && segment.tombstones_expire.is_some_and(|horizon| now.has_reached(horizon))
-    };
-    if bytes(dirty) > config.min_dirty_ratio * (bytes(clean) + bytes(dirty))
-        || has_waited(config.max_compaction_lag_ms)
-        || log.closed.iter().any(has_expired_tombstones)
-    {
-        CompactionDue::Yes(range)
-    } else if has_waited(config.delete_retention_ms) {
-        CompactionDue::IfTombstones(range)
-    } else {
-        CompactionDue::No
+    CompactionDue {
+        dirty: first_dirty..dirty.last().map_or(first_dirty, |last| last.next),
+        is_dirty_enough: bytes(dirty) > config.min_dirty_ratio * (bytes(clean) + bytes(dirty))
+            || has_come(overdue_at),
+        is_due_if_tombstones: has_come(tombstones_due_at),
+        has_expired_tombstones: has_come(tombstones_expire),
+        may_change_at: deadlines.filter(|time| !now.has_reached(*time)).chain(more_ready_at).min(),
     }
 }

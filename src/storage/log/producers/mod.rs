@@ -10,13 +10,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
-
 pub use self::list::{ProducerList, ProducerState};
 use self::page::NEVER;
 use self::table::Table;
 use super::transactions::Transactions;
-use crate::base::{Offset, Timestamp};
+use crate::base::Timestamp;
 use crate::kafka::format::batch::{Header, Producer};
 use crate::kafka::format::producer_snapshot;
 use crate::kafka::format::transaction::Marker;
@@ -79,11 +77,6 @@ impl Producers {
     pub fn is_last_batch(&self, header: &Header) -> bool {
         let known = self.get(header.producer.id).filter(|known| known.last_sequence().is_some());
         known.is_some_and(|known| known.end == header.offsets().end)
-    }
-
-    /// The offset after each producer's last batch.
-    pub fn batch_ends(&self) -> BTreeSet<Offset> {
-        self.iter().filter_map(|(_, known)| known.last_sequence().map(|_| known.end)).collect()
     }
 
     /// Whether the partition has every batch that comes before this one of the producer's. It is

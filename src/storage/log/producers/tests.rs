@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::*;
+use crate::base::Offset;
 use crate::kafka::format::batch::{Batch, advance_sequence};
 use crate::kafka::format::compression::Codec;
 use crate::kafka::format::record::Record;

@@ -1,54 +1,42 @@
 //! Which records compaction keeps, by Kafka's rules. Bytes in, bytes out, and no I/O.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
-use std::sync::Arc;
+use std::ops::{ControlFlow, Range};
 
-use bytes::Bytes;
-
-use super::keys::KeyMap;
+use super::chunk::{Chunk, StoredBatch, Unreadable, is_tombstone, record_reader};
 use crate::base::expiry::ExpiryTime;
-use crate::base::memory::Memory;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::{self, Batch, Header};
-use crate::kafka::format::compression::{Codec, Decompressor, Levels};
-use crate::kafka::format::record::{self, Record};
-use crate::kafka::format::transaction::{AbortedTxn, AbortedTxns};
+use crate::kafka::format::compression::{Codec, Levels};
+use crate::kafka::format::reader::{self, RecordReader};
+use crate::kafka::format::rewrite::{self, RewriteError};
+use crate::kafka::format::transaction::AbortedTxn;
+use crate::storage::log::Producers;
 
-/// A call returns once it has made this much output. A small input can expand to any size.
+/// A call returns once it has made this much output. A batch may grow when it is compressed anew.
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
-
-/// A batch could not be decompressed. Its keys are unknown, so nothing near it is safe to drop.
-pub struct Unreadable;
-
-/// Whole batches, whose transactions have all been decided, and the list of those that were
-/// aborted.
-#[derive(Clone)]
-pub struct Chunk {
-    pub batches: Bytes,
-    pub aborts: Arc<AbortedTxns>,
-}
+/// What a batch is first allowed to grow by, beside its own size.
+const GROWTH_BYTES: usize = 64 << 10;
 
 /// What a pass has decided before it rewrites anything.
 pub struct Rules {
-    /// The keys of the dirty records before this offset are in the map. Later records are left as
-    /// they are.
-    pub mapped_below: Offset,
+    /// The survey has compared the keys of the records before this offset. Later records are left
+    /// as they are.
+    pub surveyed_below: Offset,
+    /// The offset after the pass's last segment. The batch that ends there stays even if it has no
+    /// records left, to take consumers to the end.
+    pub end: Offset,
+    /// Each producer's last batch stays in the same way, since it carries the sequence.
+    pub producers: Producers,
     pub now: ExpiryTime,
     /// When the tombstones that this pass is the first to see will expire.
     pub horizon: Timestamp,
-    /// A batch that ends just before one of these offsets stays, even if it has no records left. A
-    /// producer's last batch carries its sequence, and the pass's last batch takes consumers to the
-    /// end.
-    pub last_batches: BTreeSet<Offset>,
     pub levels: Levels,
 }
 
 /// The batches that are left of some input.
 #[derive(Default)]
 pub struct Filtered {
-    /// How many bytes of the input this replaces.
-    pub consumed: usize,
     pub batches: Vec<u8>,
     pub has_changed: bool,
     /// For each batch that still has records, the offsets from its base to the last of them.
@@ -57,168 +45,210 @@ pub struct Filtered {
     pub aborted: Vec<AbortedTxn>,
     /// The earliest horizon among the batches that still have a tombstone.
     pub tombstones_expire: Option<Timestamp>,
+    /// The input that is left for another call.
+    pub rest: Chunk,
+    /// Set if the next batch needs this much of the memory for codecs, which is more than it had.
+    pub needed_bytes: Option<usize>,
+}
+
+impl Filtered {
+    fn push(&mut self, header: &Header, records: &[u8]) {
+        self.batches.extend_from_slice(&header.to_bytes());
+        self.batches.extend_from_slice(records);
+    }
+}
+
+/// Why a batch has not been filtered. Nothing of it has been noted.
+enum Stop {
+    Unreadable,
+    NeedsBytes(usize),
+}
+
+/// What is known of the transactions that are open at the filter's place in the log.
+#[derive(Clone, Default)]
+pub struct OpenTransactions {
+    /// The producers whose transaction has a batch that was kept.
+    awaiting_marker: BTreeSet<i64>,
+    /// Whether the filter has been taken past a segment that may have batches of any producer.
+    may_be_incomplete: bool,
+}
+
+impl OpenTransactions {
+    pub fn skip_unread_segment(&mut self) {
+        self.may_be_incomplete = true;
+    }
+
+    /// A marker stays while a batch of its transaction does, and then ages as a tombstone. So one
+    /// with a delete horizon has been found to be alone by an earlier pass.
+    fn needs(&self, marker: &Header) -> bool {
+        self.awaiting_marker.contains(&marker.producer.id)
+            || (self.may_be_incomplete && marker.delete_horizon().is_none())
+    }
+}
+
+/// The records of a batch that stay.
+#[derive(Default)]
+struct Survivors {
+    /// A range may span offsets that have no record.
+    offsets: Vec<Range<Offset>>,
+    count: i32,
+    has_tombstone: bool,
+    /// The size of all the batch's records when they are not compressed.
+    expanded_bytes: usize,
 }
 
 pub struct RecordFilter {
-    keys: KeyMap,
-    decompressor: Decompressor,
-    /// The producers whose current transaction has a batch that was kept, so that its marker must
-    /// be kept too.
-    awaiting_marker: BTreeSet<i64>,
+    reader: RecordReader,
+    pub transactions: OpenTransactions,
 }
 
 impl RecordFilter {
-    /// The keys borrow from the tails' budget, so the cache shrinks while a pass runs.
-    pub fn new(memory: &Memory, key_bytes: usize, max_expanded_bytes: usize) -> Self {
-        let keys = KeyMap::new(&memory.tails, key_bytes);
-        let decompressor = Decompressor::new(max_expanded_bytes);
-        Self { keys, decompressor, awaiting_marker: BTreeSet::new() }
-    }
-
-    /// Maps the keys of the records from `from` on. Gives the offset of the first whose key has no
-    /// room.
-    pub fn map_keys(&mut self, chunk: &Chunk, from: Offset) -> Result<Option<Offset>, Unreadable> {
-        let keys = &mut self.keys;
-        find(&mut self.decompressor, chunk, from, |offset, record| {
-            record.key.is_some_and(|key| !keys.insert(key, offset))
-        })
-    }
-
-    /// Gives the offset of the first tombstone. It looks before the dirty range too, since a pass
-    /// may have stopped inside a batch.
-    pub fn find_tombstone(
-        &mut self,
-        chunk: &Chunk,
-        _: Offset,
-    ) -> Result<Option<Offset>, Unreadable> {
-        find(&mut self.decompressor, chunk, Offset(0), |_, record| record.value.is_none())
+    pub fn new() -> Self {
+        Self { reader: record_reader(), transactions: OpenTransactions::default() }
     }
 
     /// Filters batches from the start of `chunk`, until it has made enough output for one call.
-    pub fn apply(&mut self, chunk: &Chunk, rules: &Rules) -> Result<Filtered, Unreadable> {
+    /// `superseded` is in order, and the caller has reserved `codec_bytes` for codecs.
+    pub fn apply(
+        &mut self,
+        mut chunk: Chunk,
+        superseded: &[Range<Offset>],
+        rules: &Rules,
+        codec_bytes: usize,
+    ) -> Result<Filtered, Unreadable> {
         let mut filtered = Filtered::default();
-        for (header, bytes) in batch::split(&chunk.batches) {
-            filtered.consumed += bytes.len();
-            let aborted = chunk.aborts.of(&header).copied();
-            if header.base_offset < rules.mapped_below {
-                self.filter_batch(&header, bytes, aborted, rules, &mut filtered)?;
-            } else {
-                filtered.batches.extend_from_slice(bytes);
-                filtered.aborted.extend(aborted.filter(|_| header.is_control()));
-                filtered.kept.push(header.offsets());
-            }
-            if filtered.batches.len() >= MAX_OUTPUT_BYTES {
-                break;
+        while filtered.batches.len() < MAX_OUTPUT_BYTES
+            && filtered.needed_bytes.is_none()
+            && let Some(batch) = chunk.first()
+        {
+            match self.filter_batch(&batch, superseded, rules, codec_bytes, &mut filtered) {
+                Ok(()) => chunk.skip(&batch.header),
+                Err(Stop::NeedsBytes(bytes)) => filtered.needed_bytes = Some(bytes),
+                Err(Stop::Unreadable) => return Err(Unreadable),
             }
         }
-        Ok(filtered)
+        self.reader.close();
+        Ok(Filtered { rest: chunk, ..filtered })
     }
 
     fn filter_batch(
         &mut self,
-        header: &Header,
-        bytes: &[u8],
-        aborted: Option<AbortedTxn>,
+        batch: &StoredBatch,
+        superseded: &[Range<Offset>],
         rules: &Rules,
+        codec_bytes: usize,
         filtered: &mut Filtered,
-    ) -> Result<(), Unreadable> {
-        let codec = header.codec().ok_or(Unreadable)?;
-        let plain = batch::expand(header, bytes, &mut self.decompressor).ok_or(Unreadable)?;
-        let has_expired =
-            header.delete_horizon().is_some_and(|horizon| rules.now.has_reached(horizon));
-        // A marker stays while a batch of its transaction does, and then ages as a tombstone.
-        let is_marker = header.is_control();
-        let is_needed = is_marker && self.awaiting_marker.remove(&header.producer.id);
-        filtered.aborted.extend(aborted.filter(|_| is_needed));
-        let survives = |record: &Record<'_>| {
-            let offset = header.offset_of(record);
-            let is_latest = |key| self.keys.get(key).is_none_or(|latest| latest <= offset);
-            if is_marker {
-                return is_needed || !has_expired;
-            }
-            let is_live =
-                || record.key.is_some_and(is_latest) && (record.value.is_some() || !has_expired);
-            aborted.is_none() && (offset >= rules.mapped_below || is_live())
-        };
-        let mut count = 0;
-        let mut has_tombstone = false;
-        let mut last = None;
-        for record in record::iter(plain).filter(survives) {
-            count += 1;
-            has_tombstone |= record.value.is_none() || (is_marker && !is_needed);
-            last = Some(header.offset_of(&record));
-        }
-        filtered.kept.extend(last.map(|last| header.base_offset..last.next()));
-
-        let mut kept = *header;
-        // A tombstone's time starts only once every record that it deletes has been passed.
-        if has_tombstone && header.last_offset() < rules.mapped_below {
-            let horizon = header.delete_horizon().unwrap_or(rules.horizon);
-            kept.set_delete_horizon(horizon);
-            filtered.tombstones_expire =
-                filtered.tombstones_expire.into_iter().chain([horizon]).min();
-        }
-        if count == 0 && !rules.last_batches.contains(&header.last_offset().next()) {
-            filtered.has_changed = true;
+    ) -> Result<(), Stop> {
+        let StoredBatch { header, records, aborted } = batch;
+        if header.base_offset >= rules.surveyed_below {
+            filtered.push(header, records);
+            filtered.aborted.extend(aborted.filter(|_| header.is_control()));
+            filtered.kept.push(header.offsets());
             return Ok(());
         }
-        if header.is_transactional() && !is_marker {
-            self.awaiting_marker.insert(header.producer.id);
-        }
-        if count == header.record_count && kept == *header {
-            filtered.batches.extend_from_slice(bytes);
-        } else {
-            let codec = if count == 0 { Codec::None } else { codec };
-            let batch = rebuild(header, kept, record::iter(plain).filter(survives), codec, rules);
-            filtered.batches.extend_from_slice(&batch.header.to_bytes());
-            filtered.batches.extend_from_slice(&batch.records);
+        let is_needed_marker = header.is_control() && self.transactions.needs(header);
+        let survivors = self.survivors(batch, superseded, rules, is_needed_marker)?;
+
+        let mut new = *header;
+        // A tombstone's time starts only once every record that it deletes has been passed.
+        let horizon = (survivors.has_tombstone && header.last_offset() < rules.surveyed_below)
+            .then(|| header.delete_horizon().unwrap_or(rules.horizon));
+        horizon.into_iter().for_each(|horizon| new.set_delete_horizon(horizon));
+        let stays = survivors.count > 0
+            || header.last_offset().next() == rules.end
+            || rules.producers.is_last_batch(header);
+        if !stays {
             filtered.has_changed = true;
+        } else if survivors.count == header.record_count && new == *header {
+            filtered.push(header, records);
+        } else {
+            let rebuilt = self.rebuild(batch, new, &survivors, rules.levels, codec_bytes)?;
+            filtered.push(&rebuilt.header, &rebuilt.records);
+            filtered.has_changed = true;
+        }
+
+        filtered.kept.extend(survivors.offsets.last().map(|last| header.base_offset..last.end));
+        filtered.aborted.extend(aborted.filter(|_| is_needed_marker));
+        filtered.tombstones_expire = filtered.tombstones_expire.into_iter().chain(horizon).min();
+        if header.is_control() {
+            self.transactions.awaiting_marker.remove(&header.producer.id);
+        } else if stays && header.is_transactional() {
+            self.transactions.awaiting_marker.insert(header.producer.id);
         }
         Ok(())
     }
-}
 
-/// Makes a batch of the `records` that stay. It keeps its offsets and its producer's fields,
-/// whatever it loses.
-fn rebuild<'a>(
-    old: &Header,
-    mut new: Header,
-    records: impl Iterator<Item = Record<'a>>,
-    codec: Codec,
-    rules: &Rules,
-) -> Batch {
-    let mut plain = Vec::new();
-    let mut max_timestamp = None;
-    let shift = old.base_timestamp.0.wrapping_sub(new.base_timestamp.0);
-    new.record_count = 0;
-    for record in records {
-        max_timestamp = max_timestamp.max(Some(old.timestamp_of(&record)));
-        let timestamp_delta = record.timestamp_delta.wrapping_add(shift);
-        Record { timestamp_delta, ..record }.encode(&mut plain);
-        new.record_count += 1;
+    /// Opens the batch, and decides on each of its records.
+    fn survivors(
+        &mut self,
+        StoredBatch { header, records, aborted }: &StoredBatch,
+        superseded: &[Range<Offset>],
+        rules: &Rules,
+        is_needed_marker: bool,
+    ) -> Result<Survivors, Stop> {
+        let has_expired =
+            header.delete_horizon().is_some_and(|horizon| rules.now.has_reached(horizon));
+        let mut ranges = from(superseded, header.base_offset).iter().peekable();
+        let mut survivors = Survivors::default();
+        let mut has_kept_previous = false;
+        self.reader.open(header, records.clone()).map_err(|_| Stop::Unreadable)?;
+        let walked = self.reader.for_each_head(|record| {
+            let offset = record.offset;
+            while ranges.next_if(|range| range.end <= offset).is_some() {}
+            let can_expire =
+                if header.is_control() { !is_needed_marker } else { is_tombstone(&record) };
+            let is_current = header.is_control()
+                || (record.key.is_some() && ranges.peek().is_none_or(|range| offset < range.start));
+            let is_live = is_current && !(can_expire && has_expired);
+            let stays = (header.is_control() || aborted.is_none())
+                && (is_live || offset >= rules.surveyed_below);
+            survivors.expanded_bytes += record.size;
+            if stays {
+                match survivors.offsets.last_mut() {
+                    Some(last) if has_kept_previous => last.end = offset.next(),
+                    _ => survivors.offsets.push(offset..offset.next()),
+                }
+                survivors.count += 1;
+                survivors.has_tombstone |= can_expire;
+            }
+            has_kept_previous = stays;
+            ControlFlow::<()>::Continue(())
+        });
+        walked.map(|_| survivors).map_err(|_| Stop::Unreadable)
     }
-    new.max_timestamp = max_timestamp.unwrap_or(old.max_timestamp);
-    Batch::compress(new, &plain, codec, rules.levels)
-}
 
-/// The offset of the first committed record from `from` on that passes `test`.
-fn find(
-    decompressor: &mut Decompressor,
-    Chunk { batches, aborts }: &Chunk,
-    from: Offset,
-    mut test: impl FnMut(Offset, &Record<'_>) -> bool,
-) -> Result<Option<Offset>, Unreadable> {
-    for (header, bytes) in batch::split(batches) {
-        if header.last_offset() < from || header.is_control() || aborts.of(&header).is_some() {
-            continue;
-        }
-        let plain = batch::expand(&header, bytes, decompressor).ok_or(Unreadable)?;
-        for record in record::iter(plain) {
-            let offset = header.offset_of(&record);
-            if offset >= from && test(offset, &record) {
-                return Ok(Some(offset));
+    /// Makes a batch of the survivors of the open one. It keeps its offsets and its producer's
+    /// fields, whatever it loses.
+    fn rebuild(
+        &mut self,
+        StoredBatch { header, records, .. }: &StoredBatch,
+        new: Header,
+        survivors: &Survivors,
+        levels: Levels,
+        codec_bytes: usize,
+    ) -> Result<Batch, Stop> {
+        let codec = header.codec().unwrap_or(Codec::None);
+        let keep = |offset| {
+            from(&survivors.offsets, offset).first().is_some_and(|range| range.start <= offset)
+        };
+        let mut max_bytes = (2 * header.size() + GROWTH_BYTES).min(batch::MAX_BYTES);
+        loop {
+            let needed = reader::memory_needed(header, records)
+                + rewrite::memory_needed(codec, levels, survivors.expanded_bytes, max_bytes);
+            if needed > codec_bytes {
+                return Err(Stop::NeedsBytes(needed));
+            }
+            match rewrite::filter(&mut self.reader, new, levels, max_bytes, keep) {
+                Err(RewriteError::TooLarge { .. }) if max_bytes < batch::MAX_BYTES => {
+                    max_bytes = (4 * max_bytes).min(batch::MAX_BYTES);
+                }
+                rebuilt => return rebuilt.map_err(|_| Stop::Unreadable),
             }
         }
     }
-    Ok(None)
+}
+
+/// Those of the ordered `ranges` that end after `offset`.
+fn from(ranges: &[Range<Offset>], offset: Offset) -> &[Range<Offset>] {
+    &ranges[ranges.partition_point(|range| range.end <= offset)..]
 }

@@ -1,18 +1,47 @@
 //! Compaction, which keeps only the last record of each key.
 //!
-//! A pass first maps each key in the log's dirty range to its last offset. It then rewrites the
-//! closed segments up to there, oldest first, without the records that have been superseded.
+//! A pass has two steps. The *survey* reads the log once, and finds the offsets of the records that
+//! later ones supersede. The *rewrite* then replaces the segments that change, oldest first.
 //!
-//! Keys are kept whole, so no two are ever confused. When they fill their memory, the pass stops
-//! short, and the next one goes on from there.
+//! Keys are compared whole, so no two are ever confused. When they fill their memory, the survey
+//! *spills* them: it sorts them, writes them to a temporary file as a *run*, and goes on. Merging
+//! the runs brings equal keys together. So a pass costs the same for each byte of the log, however
+//! many keys there are.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `compactor.rs`, `schedule.rs` | Which partition gets a pass, and when |
+//! | `pass.rs` | The two steps in order, and what to do if there is no room to spill |
+//! | `survey.rs`, `resolver.rs` | The first step: its I/O, and its decisions |
+//! | `keys.rs`, `key_filter.rs` | Keys in memory |
+//! | `runs.rs`, `spill.rs` | Sorted runs: their format and their merging, and their file |
+//! | `superseded.rs`, `findings.rs` | What the survey hands to the rewrite |
+//! | `rewrite.rs`, `filter.rs`, `merging.rs` | The second step: its I/O, the records that stay, and the segments that join |
+//! | `output.rs`, `swap.rs`, `emptied.rs` | The new segments, and putting them in place |
+//! | `target.rs`, `chunk.rs`, `memory.rs` | What both steps use |
+//!
+//! The shard does only the I/O. All work on records is done by its worker thread.
 
+mod chunk;
 mod compactor;
 mod emptied;
 mod filter;
+mod findings;
+mod key_filter;
 mod keys;
+mod memory;
+mod merging;
 mod output;
 mod pass;
+mod resolver;
+mod rewrite;
+mod runs;
+mod schedule;
+mod spill;
+mod superseded;
+mod survey;
 mod swap;
+mod target;
 
 pub use self::compactor::Compactor;
-pub use self::pass::PassContext;
+pub use self::target::PassContext;

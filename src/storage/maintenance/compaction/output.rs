@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use super::filter::Filtered;
+use super::target::IO_BYTES;
+use crate::base::Offset;
 use crate::base::config::LogConfig;
-use crate::base::{Offset, Timestamp};
+use crate::base::memory::{Budget, Charge};
 use crate::disk::{AlignedBuf, DiskError, File, Mode, SyncPoint, Volume};
 use crate::kafka::format::batch::{self, Header};
 use crate::kafka::format::names;
-use crate::storage::StorageError;
 use crate::storage::partition::Partition;
-use crate::storage::segment::{ActiveSegment, IndexKind, MAX_ABORTED_BYTES, Segment};
-
-/// Small, so that a commit never queues long behind one of compaction's writes.
-const WRITE_BYTES: usize = 128 << 10;
+use crate::storage::segment::{ActiveSegment, IndexKind, Segment};
+use crate::storage::{StorageError, StoreEnv};
 
 pub struct Output<'a> {
     volume: Volume,
@@ -26,27 +25,35 @@ pub struct Output<'a> {
     end: Offset,
     /// The current `.log` file, which is made only when there is something to write.
     file: Option<File>,
+    /// Whether the current segment has had a file made.
+    has_files: bool,
     unwritten: AlignedBuf,
     written: u64,
+    /// The current segment's index entries are in memory until it closes.
+    budget: Arc<Budget>,
+    index_charge: Option<Charge>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(
-        volume: &Volume,
+        env: &StoreEnv,
         partition: &'a Partition,
         config: Arc<LogConfig>,
         first: &Segment,
     ) -> Self {
         Self {
-            volume: volume.with_priority(partition.space_priority),
+            volume: env.volume.with_priority(partition.space_priority),
             partition,
             config,
             finished: Vec::new(),
             current: ActiveSegment::new(first.base),
             end: first.base,
             file: None,
-            unwritten: AlignedBuf::new(WRITE_BYTES),
+            unwritten: AlignedBuf::new(IO_BYTES),
+            has_files: false,
             written: 0,
+            budget: env.memory.compaction.clone(),
+            index_charge: None,
         }
     }
 
@@ -64,26 +71,13 @@ impl<'a> Output<'a> {
         segment.open_from = segment.open_from.min(from.open_from);
     }
 
-    pub fn tombstones_expire(&self) -> Option<Timestamp> {
-        self.current.segment.tombstones_expire
-    }
-
-    /// Whether `input` would fit in the current segment too, even if it loses no records.
-    pub fn can_merge(&self, input: &Segment) -> bool {
-        let config = &self.config;
-        let so_far = &self.current.segment;
-        let index_fits = |kind: IndexKind, most| {
-            self.current.index_bytes(kind) + input.indexes[kind].bytes as usize <= most
-        };
-        // Merging must not keep old records past their retention.
-        let span = input.last_append.since(so_far.first_append);
-        u64::from(so_far.size) + u64::from(input.size) <= config.segment_bytes as u64
-            && input.next - so_far.base <= i32::MAX.into()
-            && IndexKind::ALWAYS
-                .into_iter()
-                .all(|kind| index_fits(kind, config.segment_index_bytes))
-            && index_fits(IndexKind::Aborted, MAX_ABORTED_BYTES)
-            && config.retention_ms.is_none_or(|retention| span <= retention)
+    /// The current segment, with the sizes that its indexes have reached.
+    pub fn so_far(&self) -> Segment {
+        let mut segment = self.current.segment;
+        for kind in IndexKind::ALL {
+            segment.indexes[kind].bytes = self.current.index_bytes(kind) as u64;
+        }
+        segment
     }
 
     pub async fn append(&mut self, filtered: &Filtered) -> Result<(), StorageError> {
@@ -108,6 +102,7 @@ impl<'a> Output<'a> {
                 self.write().await?;
             }
         }
+        self.index_charge.replace(self.budget.charge(self.current.pending_bytes()));
         Ok(())
     }
 
@@ -124,7 +119,8 @@ impl<'a> Output<'a> {
                 self.volume.open(&path, Mode::DIRECT.or_create()).await?
             }
         };
-        let mut full = std::mem::replace(&mut self.unwritten, AlignedBuf::new(WRITE_BYTES));
+        self.has_files = true;
+        let mut full = std::mem::replace(&mut self.unwritten, AlignedBuf::new(IO_BYTES));
         let at = self.written;
         self.written += full.len() as u64;
         full.pad();
@@ -141,6 +137,7 @@ impl<'a> Output<'a> {
         let file = self.write().await?;
         file.set_len(segment.size.into()).await?;
         file.sync(SyncPoint::Cleaned).await?;
+        self.file = None;
         for kind in segment.index_kinds() {
             let path = self.path(segment.base, kind.extension());
             let file = self.volume.write(&path, std::mem::take(&mut entries[kind]).into()).await?;
@@ -148,7 +145,7 @@ impl<'a> Output<'a> {
         }
         self.finished.push(segment);
         self.current = ActiveSegment::new(next);
-        self.file = None;
+        self.has_files = false;
         self.written = 0;
         self.inherit(&segment);
         Ok(())
@@ -163,7 +160,8 @@ impl<'a> Output<'a> {
 
     /// Removes the files that have been written.
     pub async fn abandon(mut self) -> Result<(), StorageError> {
-        let started = self.file.take().map(|_| self.current.segment.base);
+        self.file = None;
+        let started = self.has_files.then_some(self.current.segment.base);
         for base in self.finished.iter().map(|segment| segment.base).chain(started) {
             for extension in Segment::ALL_EXTENSIONS {
                 self.volume.remove(&self.path(base, extension)).await?;

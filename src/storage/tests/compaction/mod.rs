@@ -1,5 +1,8 @@
 //! Compaction's rules, one at a time.
 
+mod costs;
+mod spilling;
+
 use super::*;
 use crate::kafka::format::batch;
 
@@ -103,7 +106,7 @@ async fn a_producers_last_batch_and_the_logs_stay_empty_and_the_rest_go() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn more_keys_than_fit_in_memory_take_more_passes_and_small_segments_merge() {
+async fn more_keys_than_fit_in_memory_leave_the_tails_alone_and_small_segments_merge() {
     let settings =
         [("segment.bytes", "20000"), ("min.cleanable.dirty.ratio", "0"), ("segment.ms", "100")];
     let mut machine = machine(&settings);
