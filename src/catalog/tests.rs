@@ -15,6 +15,7 @@ struct Fixture {
     disk: Simulated,
     volume: Volume,
     removal_fails: Cell<bool>,
+    removal_time: Cell<Duration>,
     /// The names of the topics being deleted, in each snapshot that was published.
     published: RefCell<Vec<String>>,
 }
@@ -23,14 +24,11 @@ impl Fixture {
     /// Starts with a topic `a.b` that is deleted, but whose files could not be removed.
     async fn run(first: impl AsyncFnOnce(&Self, &Catalog)) -> Self {
         let (disk, volume) = Simulated::with_volume(1);
-        let fixture = Self { disk, volume, removal_fails: true.into(), published: vec![].into() };
-        let delete = |draft: &mut CatalogDraft<'_>| {
-            let topic = draft.snapshot().topic("a.b").unwrap().clone();
-            draft.delete_topic(&topic).unwrap();
-        };
+        let (removal_time, published) = Default::default();
+        let fixture = Self { disk, volume, removal_fails: true.into(), removal_time, published };
         let body = async |catalog: &Catalog| {
             create(catalog, "a.b").await.unwrap();
-            catalog.change(delete).await.unwrap();
+            delete(catalog, "a.b").await;
             first(&fixture, catalog).await;
         };
         fixture.run_writer(body).await;
@@ -43,6 +41,10 @@ impl Fixture {
         let publish = async |snapshot: Arc<Snapshot>| {
             let deleting = snapshot.deleting().map(|topic| &*topic.name);
             self.published.borrow_mut().push(deleting.collect());
+            Ok(())
+        };
+        let remove = async || {
+            tokio::time::sleep(self.removal_time.get()).await;
             if self.removal_fails.get() { Err(StorageError::Closed) } else { Ok(()) }
         };
         let running = async {
@@ -51,7 +53,7 @@ impl Fixture {
             CatalogWriter::format(&self.volume, &config, &mut rng).await.unwrap();
             let (writer, catalog) = CatalogWriter::open(&self.volume, config, rng).await.unwrap();
             tokio::select! {
-                () = writer.run(publish) => unreachable!("a handle is alive"),
+                () = writer.run(publish, remove) => unreachable!("a handle is alive"),
                 () = body(&catalog) => {}
             }
         };
@@ -64,6 +66,37 @@ async fn create(catalog: &Catalog, name: &'static str) -> Result<(), TopicError>
     let create =
         |draft: &mut CatalogDraft<'_>| draft.create_topic(name, 1, Overrides::new()).map(drop);
     catalog.change(create).await.unwrap()
+}
+
+async fn delete(catalog: &Catalog, name: &'static str) {
+    let delete = |draft: &mut CatalogDraft<'_>| {
+        let topic = draft.snapshot().topic(name).unwrap().clone();
+        draft.delete_topic(&topic).unwrap();
+    };
+    catalog.change(delete).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_removal_holds_up_only_deletions_and_each_ends_with_its_name_free() {
+    Fixture::run(async |fixture, catalog| {
+        fixture.removal_fails.set(false);
+        create(catalog, "large").await.unwrap();
+        create(catalog, "later").await.unwrap();
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        fixture.removal_time.set(Duration::from_secs(60));
+        let delete_and_create = async |name| {
+            delete(catalog, name).await;
+            assert_eq!(create(catalog, name).await, Ok(()));
+        };
+        tokio::join!(delete_and_create("large"), async {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+            catalog.new_producer_id().await.unwrap();
+            let is_taken = Err(TopicError::BeingDeleted("large".into()));
+            assert_eq!(create(catalog, "large").await, is_taken);
+            delete_and_create("later").await;
+        });
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,13 +2,19 @@
 //!
 //! A change is planned, made durable in the catalog's file and then in its copy, published to the
 //! shards, and only then answered. If the commit fails, the published snapshot stays as it was.
+//!
+//! A deletion is answered later still, once the topic's files have gone and its name is free. That
+//! takes seconds for a large topic, so other changes go on meanwhile.
 
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{Fuse, FusedFuture};
 use tokio::sync::{Mutex, mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep;
 
 use super::change::Change;
 use super::copy::CatalogCopy;
@@ -34,8 +40,7 @@ const PURGE_RETRY_DELAY: Duration = Duration::from_secs(1);
 type PlanChange = Box<dyn FnOnce(&mut CatalogDraft<'_>) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), StorageError>)>;
 
-/// Hands a snapshot to every shard. The snapshot takes effect even if this fails. `Ok` says that
-/// the partitions of the topics being deleted are durably gone as well.
+/// Hands a snapshot to every shard. It fails only if they have stopped.
 pub trait Publish: AsyncFn(Arc<Snapshot>) -> Result<(), StorageError> {}
 impl<F: AsyncFn(Arc<Snapshot>) -> Result<(), StorageError>> Publish for F {}
 
@@ -101,8 +106,10 @@ pub struct CatalogWriter {
     config: Arc<BrokerConfig>,
     rng: fastrand::Rng,
     changes: mpsc::Receiver<PlanChange>,
-    /// When to try again to purge deleted topics.
-    retry_at: Option<Instant>,
+    /// The replies to the deletions that no removal has begun on.
+    awaiting_removal: Vec<Reply>,
+    /// Whether the last attempt to purge deleted topics has failed.
+    is_purge_failing: bool,
     /// The users who have changed since a snapshot was last published.
     changed_users: Vec<String>,
     max_entry_bytes: usize,
@@ -147,7 +154,8 @@ impl CatalogWriter {
             config,
             rng,
             changes,
-            retry_at: None,
+            awaiting_removal: Vec::new(),
+            is_purge_failing: false,
             changed_users: Vec::new(),
             max_entry_bytes: MIN_ENTRY_BYTES,
             memory: None,
@@ -176,17 +184,40 @@ impl CatalogWriter {
         Ok(planned.expect("a commit runs its plan"))
     }
 
-    /// Serves changes until every handle is gone.
-    pub async fn run(mut self, publish: impl Publish) {
+    /// Serves changes until every handle is gone. `remove` has the shards remove the partitions of
+    /// the topics whose deletion has been published. Its `Ok` says that they are durably gone.
+    pub async fn run(
+        mut self,
+        publish: impl Publish,
+        remove: impl AsyncFn() -> Result<(), StorageError>,
+    ) {
         let mut changes = Vec::new();
-        if self.is_deleting() {
-            self.publish_and_purge(&publish).await;
+        let deleted = self.deleted_topics();
+        if !deleted.is_empty() {
+            self.publish(&publish).await;
+            self.purge(deleted, remove().await, &publish).await;
         }
+        let remove = &remove;
+        let mut removal = pin!(Fuse::terminated());
         loop {
-            let retry = sleep_until(self.retry_at.unwrap_or_else(Instant::now));
+            if removal.is_terminated() && self.snapshot.deleting().next().is_some() {
+                let topics = self.deleted_topics();
+                let replies = std::mem::take(&mut self.awaiting_removal);
+                let is_retry = self.is_purge_failing;
+                let removing = async move {
+                    if is_retry {
+                        sleep(PURGE_RETRY_DELAY).await;
+                    }
+                    (remove().await, topics, replies)
+                };
+                removal.set(removing.fuse());
+            }
             tokio::select! {
                 biased;
-                () = retry, if self.retry_at.is_some() => self.publish_and_purge(&publish).await,
+                (removed, topics, replies) = &mut removal => {
+                    self.purge(topics, removed, &publish).await;
+                    replies.into_iter().for_each(|reply| reply(Ok(())));
+                }
                 count = self.changes.recv_many(&mut changes, QUEUED_CHANGES) => match count {
                     0 => return,
                     _ => self.serve(changes.drain(..), &publish).await,
@@ -195,17 +226,29 @@ impl CatalogWriter {
         }
     }
 
-    /// Commits all of `changes` with one sync, publishes the result, and then answers each.
+    /// Commits all of `changes` with one sync, publishes the result, and then answers each that has
+    /// deleted no topic.
     async fn serve(&mut self, changes: impl Iterator<Item = PlanChange>, publish: &impl Publish) {
         let mut replies = Vec::new();
-        let outcome =
-            self.commit(|draft| replies.extend(changes.map(|change| change(draft)))).await;
+        let mut deletions = Vec::new();
+        let plan = |draft: &mut CatalogDraft<'_>| {
+            for change in changes {
+                let before = draft.snapshot().topic_deletions;
+                let reply = change(draft);
+                let has_deleted = draft.snapshot().topic_deletions > before;
+                if has_deleted { deletions.push(reply) } else { replies.push(reply) }
+            }
+        };
+        let outcome = self.commit(plan).await;
         match &outcome {
-            Ok(true) => self.publish_and_purge(publish).await,
+            Ok(true) => {
+                self.publish(publish).await;
+                self.awaiting_removal.append(&mut deletions);
+            }
             Ok(false) => {}
             Err(error) => tracing::error!("the catalog could not be changed: {error}"),
         }
-        replies.into_iter().for_each(|reply| reply(outcome.clone().map(drop)));
+        replies.into_iter().chain(deletions).for_each(|reply| reply(outcome.clone().map(drop)));
     }
 
     /// Makes the records that `plan` drafts durable. Returns `false` if there were none.
@@ -238,27 +281,39 @@ impl CatalogWriter {
         Ok(true)
     }
 
-    /// Publishes the latest snapshot, and purges the deleted topics if their files have gone. A
-    /// deletion stands once it is recorded, so a failure here fails no request, and is retried.
-    async fn publish_and_purge(&mut self, publish: &impl Publish) {
-        let purged = async {
-            publish(self.snapshot.clone()).await?;
-            if self.is_deleting() {
-                self.commit(|draft| draft.purge_deleted()).await?;
-                publish(self.snapshot.clone()).await?;
-            }
-            Ok::<_, StorageError>(())
-        };
-        let purged = purged.await;
+    async fn publish(&mut self, publish: &impl Publish) {
+        // The change stands, and shards that have stopped will find it at the next start.
+        let _ = publish(self.snapshot.clone()).await;
         // Connections recheck their logins only now that every shard has the new users.
         self.changed_users.drain(..).for_each(|user| self.snapshot.user_watchers.wake(&user));
-        if let (Err(error), None) = (&purged, self.retry_at) {
-            tracing::error!("deleted topics keep their names until their files can go: {error}");
-        }
-        self.retry_at = self.is_deleting().then(|| Instant::now() + PURGE_RETRY_DELAY);
     }
 
-    fn is_deleting(&self) -> bool {
-        self.snapshot.deleting().next().is_some()
+    /// Frees the names of `topics`, if their files have been `removed`. A deletion stands once it is
+    /// recorded, so a failure here fails no request, and is retried.
+    async fn purge(
+        &mut self,
+        topics: Vec<Uuid>,
+        removed: Result<(), StorageError>,
+        publish: &impl Publish,
+    ) {
+        let purging = async {
+            removed?;
+            self.commit(|draft| topics.into_iter().for_each(|id| draft.purge_topic(id))).await
+        };
+        let purged = purging.await;
+        match &purged {
+            Ok(_) => self.publish(publish).await,
+            Err(_) if self.is_purge_failing => {}
+            Err(error) => {
+                tracing::error!(
+                    "deleted topics keep their names until their files can go: {error}"
+                );
+            }
+        }
+        self.is_purge_failing = purged.is_err();
+    }
+
+    fn deleted_topics(&self) -> Vec<Uuid> {
+        self.snapshot.deleting().map(|topic| topic.id).collect()
     }
 }

@@ -117,11 +117,12 @@ pub async fn run(
         http.metrics_url().map(|url| format!(", metrics at {url}")).unwrap_or_default()
     );
     // The catalog's writer calls this after each durable change.
-    let writing = writer.run(async |catalog: Arc<Snapshot>| {
+    let publish = async |catalog: Arc<Snapshot>| {
         http.set_catalog(catalog.clone());
         new_catalog.send_replace(catalog.clone());
         shards.publish(catalog).await
-    });
+    };
+    let writing = writer.run(publish, async || shards.remove_deleted().await);
     let services = Services::new(config, catalog);
     let acceptor = Acceptor::new(services, inboxes.clone(), &resources);
     let _ = ready.send(Serving { clients, metrics: http.address, reloads });

@@ -140,13 +140,17 @@ impl ShardSet {
     }
 
     /// Gives every shard a new catalog. All owners take on their new partitions before any shard
-    /// can route a request to them. On `Ok`, the partitions of deleted topics are gone for good.
+    /// can route a request to them.
     pub async fn publish(&self, catalog: Arc<Snapshot>) -> Result<(), StorageError> {
         let new = catalog.clone();
         self.inboxes
             .ask_all(async move |shard| shard.adopt(&new, Some(&shard.catalog())).await)
             .await?;
-        self.inboxes.ask_all(async move |shard| shard.switch_to(catalog)).await?;
+        self.inboxes.ask_all(async move |shard| shard.switch_to(catalog)).await.map(drop)
+    }
+
+    /// On `Ok`, the partitions of the topics whose deletion has been published are gone for good.
+    pub async fn remove_deleted(&self) -> Result<(), StorageError> {
         let removals = self.inboxes.ask_all(async |shard| shard.remove_deleted().await).await?;
         removals.into_iter().collect()
     }

@@ -115,7 +115,8 @@ impl Snapshot {
         let rng = &mut fastrand::Rng::with_seed(self.records_applied as u64);
         let mut draft = CatalogDraft::new(self, config, super::limits::MIN_ENTRY_BYTES, rng);
         let planned = plan(&mut draft);
-        draft.purge_deleted();
+        let deleted = Vec::from_iter(draft.snapshot.deleting().map(|topic| topic.id));
+        deleted.into_iter().for_each(|id| draft.purge_topic(id));
         *self = draft.snapshot;
         planned
     }

@@ -104,10 +104,9 @@ impl CatalogDraft<'_> {
         Ok(())
     }
 
-    /// Frees the names of all deleted topics. Their files must be durably gone.
-    pub(in crate::catalog) fn purge_deleted(&mut self) {
-        let deleted: Vec<_> = self.snapshot.deleting().map(|topic| topic.id).collect();
-        deleted.into_iter().for_each(|id| self.apply(CatalogRecord::TopicPurged { id }));
+    /// Frees the name of a deleted topic. Its files must be durably gone.
+    pub(in crate::catalog) fn purge_topic(&mut self, id: Uuid) {
+        self.apply(CatalogRecord::TopicPurged { id });
     }
 
     fn new_partitions(&self, count: usize) -> Vec<Leadership> {

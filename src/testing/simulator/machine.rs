@@ -94,7 +94,10 @@ impl Machine {
         let register = async |shard| SHARDS.with_borrow_mut(|all| all.push(shard));
         join_all((0..shards).map(|shard| shard_set.inboxes.ask(shard, register))).await;
         let publisher = shard_set.clone();
-        spawn_local(writer.run(async move |snapshot| publisher.publish(snapshot).await));
+        spawn_local(async move {
+            let publish = async |snapshot| publisher.publish(snapshot).await;
+            writer.run(publish, async || publisher.remove_deleted().await).await;
+        });
 
         let services = Services::new(self.config.clone(), catalog);
         let connect = |shard| {
