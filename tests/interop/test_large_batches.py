@@ -188,7 +188,7 @@ def test_recompression_at_the_highest_level_stays_inside_the_budget(tmp_path: Pa
 @pytest.mark.sapwood_only
 def test_a_batch_of_gigabytes_holds_up_only_its_own_connection(tmp_path: Path) -> None:
     with Sapwood(tmp_path, {"sapwood.memory.bytes": 64 * MIB}, shards=1) as sapwood:
-        topic, other_topic = sapwood.create_topic(), sapwood.create_topic()
+        topic, other_topic = sapwood.create_topic(LARGE_TOPIC), sapwood.create_topic()
         huge, small = zeros([b"key"] * 32, 128 * MIB), encode_batch([SMALL], codec="zstd")
         with sapwood.connect() as sender, sapwood.connect() as other:
             sender.send_bare(api.produce_frame(topic, huge) + api.produce_frame(topic, small))
@@ -200,11 +200,14 @@ def test_a_batch_of_gigabytes_holds_up_only_its_own_connection(tmp_path: Path) -
             assert [answer(sender.receive_bare()) for _ in range(2)] == [(0, 0), (0, 32)]
             assert peak_resident_bytes(sapwood.pid) < 64 * MIB
 
-            # Nor does it hold up a stop.
+            # Nor does it hold up a stop, which gives up on it.
             began = cpu_seconds(sapwood.pid)
-            sender.send_bare(api.produce_frame(topic, zeros([b"key"] * 200, 128 * MIB)) * 50)
-            wait_for("the work to begin", lambda: cpu_seconds(sapwood.pid) > began + 0.05)
+            sender.send_bare(api.produce_frame(topic, zeros([b"key"] * 2000, 128 * MIB)))
+            wait_for("the work to begin", lambda: cpu_seconds(sapwood.pid) > began + 0.2)
             sapwood.stop()
+        sapwood.start()
+        with sapwood.connect() as connection:
+            assert api.list_offset(connection, topic, api.LATEST).offset == 33
 
 
 def answer(frame: bytes) -> tuple[int, ...]:
