@@ -169,6 +169,37 @@ def test_a_topics_own_codec_takes_a_batch_that_expands_beyond_the_budget(
         assert api.list_offset(connection, topic, YESTERDAY + 2).offset == 2
 
 
+@pytest.mark.quick
+@pytest.mark.sapwood_only
+def test_a_transactions_batches_keep_their_order_while_they_are_recompressed(
+    container: Sapwood,
+) -> None:
+    """At this level, even a batch of 20 kB is recompressed on another thread."""
+    level = {"compression.type": "zstd", "compression.zstd.level": 16}
+    topic = container.create_topic(level, partitions=3)
+    settings = {"transactional.id": topic, "compression.type": "lz4", "batch.size": 20_000}
+    producer = confluent_kafka.Producer({"bootstrap.servers": container.bootstrap, **settings})
+    producer.init_transactions(PATIENCE_SECONDS)
+    producer.begin_transaction()
+    values = [text(1000, seed) for seed in range(300)]
+    for index, value in enumerate(values):
+        producer.produce(topic, value, partition=index % 3)
+    producer.commit_transaction(PATIENCE_SECONDS)
+    for partition in range(3):
+        batches = [it for it in fetch_batches(container, topic, partition) if it.codec == "zstd"]
+        assert [record.value for it in batches for record in it.records] == values[partition::3]
+
+
+@pytest.mark.sapwood_only
+@pytest.mark.parametrize("codec", CODECS)
+def test_the_command_writes_a_record_of_36_mb(container: Sapwood, codec: str) -> None:
+    topic = container.create_topic(LARGE_TOPIC)
+    value = text(36_000_000)
+    run(command(container, f"produce {topic} --compression {codec}"), value + b"\n")
+    is_same = read(container, topic, 1) == [value]
+    assert is_same
+
+
 @pytest.mark.sapwood_only
 def test_recompression_at_the_highest_level_stays_inside_the_budget(tmp_path: Path) -> None:
     with Sapwood(tmp_path, {"sapwood.memory.bytes": BUDGET_BYTES}, shards=2) as sapwood:

@@ -127,11 +127,6 @@ impl Memory {
         self.total / 32
     }
 
-    /// The most bytes to which one batch may be decompressed.
-    pub fn max_expanded_bytes(&self) -> usize {
-        self.total / 8
-    }
-
     /// The uses in which a frame waits for the memory of its whole length.
     pub fn lanes(&self) -> [&Arc<Budget>; 4] {
         [&self.proven_frames, &self.quick_frames, &self.large_frames, &self.slow_frames]

@@ -16,6 +16,7 @@ impl From<&BatchError> for ErrorCode {
             | BatchError::InvalidRecord { .. }
             | BatchError::Expands { .. } => Self::INVALID_RECORD,
             BatchError::TooLarge { .. }
+            | BatchError::AboveAnyLimit { .. }
             | BatchError::GrowsTooLarge { .. }
             | BatchError::NeedsMemory { .. } => Self::MESSAGE_TOO_LARGE,
             BatchError::TimestampOutOfRange { .. } | BatchError::ClaimsLogAppendTime => {

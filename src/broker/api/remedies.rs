@@ -125,6 +125,9 @@ pub fn remedy(api: Api, error: ErrorCode) -> Option<&'static str> {
 pub fn explain_batch(error: &BatchError) -> String {
     let remedy = match error {
         BatchError::TooLarge { .. } => "raise that, or lower the producer's batch or request size",
+        BatchError::AboveAnyLimit { .. } => {
+            "lower the producer's batch.size and max.request.size, or set its compression.type"
+        }
         BatchError::GrowsTooLarge { .. } => "raise that, or set its compression.type to producer",
         BatchError::TimestampOutOfRange { .. } => {
             "check the producer's clock and that it counts milliseconds, or raise that setting"

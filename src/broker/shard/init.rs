@@ -25,7 +25,6 @@ use crate::base::metrics::ShardStats;
 use crate::base::worker::Worker;
 use crate::catalog::Snapshot;
 use crate::disk::{Ballast, Disk, Volume};
-use crate::kafka::format::compression::Decompressor;
 use crate::storage::layout::Run;
 use crate::storage::{
     FormerProducers, ProducerLimit, RecoveredPartition, Store, StoreEnv, recover_shard,
@@ -119,7 +118,6 @@ impl ShardInit {
         let ShardEnv { disk, ring_refused, clock, worker } = env;
         let StartupPlan { config, data_dir, last_run, limits, ballast, expiry, .. } = &*self.plan;
         self.stats.runtime.get_or_init(|| Handle::current().metrics());
-        let max_expanded_bytes = config.max_expanded_bytes.min(self.memory.max_expanded_bytes());
         let volume = Volume::new(disk, data_dir).with_stats(self.stats.disk.clone());
         let env = StoreEnv {
             volume: volume.with_ballast(ballast.clone()),
@@ -134,7 +132,7 @@ impl ShardInit {
             former_producers: self.shared.former_producers,
             retention_check_interval: config.retention_check_interval,
             cleaner_backoff: config.cleaner_backoff,
-            max_expanded_bytes,
+            max_expanded_bytes: config.max_expanded_bytes,
             worker,
         };
 
@@ -164,7 +162,6 @@ impl ShardInit {
             stats: self.stats,
             clock,
             expiry: expiry.clone(),
-            decompressor: RefCell::new(Decompressor::new(max_expanded_bytes)),
             groups: Coordinators::new(config.clone(), self.shared.group_usage),
             transactions: Coordinators::new(config.clone(), self.shared.transaction_usage),
             forwarder: Forwarder::start(self.inboxes.clone()),

@@ -48,7 +48,6 @@ use crate::base::memory::Memory;
 use crate::base::metrics::ShardStats;
 use crate::catalog::{Snapshot, Topic};
 use crate::coordinator::{GroupCoordinator, TransactionCoordinator};
-use crate::kafka::format::compression::Decompressor;
 use crate::security::quota::Quotas;
 use crate::storage::{PartitionSpec, StorageError, Store};
 
@@ -61,7 +60,6 @@ pub struct Shard {
     pub stats: Arc<ShardStats>,
     pub clock: Rc<dyn Clock>,
     pub expiry: Arc<ExpiryClock>,
-    pub decompressor: RefCell<Decompressor>,
     /// The coordinators of this shard's partitions of `__consumer_offsets`.
     pub groups: Coordinators<GroupCoordinator>,
     /// The coordinators of this shard's partitions of `__transaction_state`.

@@ -38,7 +38,10 @@ const LEAST_KEPT_BYTES: usize = 1 << 20;
 pub struct Codecs {
     memory: Memory,
     worker: Worker,
-    /// The shard has one slice at a time on another thread. Batches take turns in order.
+    /// Long batches take turns, so however many there are, the shard's other tasks wait for only one
+    /// slice at a time.
+    shard_turn: Mutex<()>,
+    /// Likewise, the shard has one slice at a time on another thread.
     worker_turn: Mutex<()>,
     idle_reader: Cell<Option<Box<KeptReader>>>,
     /// How many batches have gone beyond their first slice with such a reader.
@@ -98,6 +101,7 @@ impl Codecs {
         Self {
             memory: memory.clone(),
             worker,
+            shard_turn: Mutex::default(),
             worker_turn: Mutex::default(),
             idle_reader: Cell::default(),
             long_batches: Cell::default(),
@@ -222,6 +226,7 @@ impl OpenBatch<'_> {
                 let (reader, charge) = self.start_over(0).await?;
                 self.lease = Some(Lease::Reserved { reader, _reservation: charge });
             }
+            let _turn = self.codecs.shard_turn.lock().await;
             yield_now().await;
             slice = self.reader().visit_slice(&mut |head| {
                 if seen_records == 0 {

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use kafka_protocol::records::RecordBatchDecoder;
 
 use super::batch::{Batch, Header, Producer};
@@ -192,6 +193,15 @@ fn a_batch_that_expands_far_gives_way_to_others_and_returns_its_memory() {
         assert!(validated.unwrap().batch.records == large.records && pauses >= 10, "{codec:?}");
         assert!(shard.memory.used() <= MIB && shard.memory.codecs.used() == 0);
     }
+}
+
+#[test]
+fn long_batches_take_turns_so_that_each_round_has_one_slice() {
+    let shard = Shard::small();
+    let large = batch(Codec::Zstd, 1, 10 * MIB + 1000);
+    let all = join_all((0..8).map(|_| shard.validate(&large, &[])));
+    let (outcomes, rounds) = finish(pin!(all));
+    assert!(outcomes.iter().all(Result::is_ok) && rounds >= 8 * 4, "{rounds}");
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub enum BatchError {
     InvalidRecord { index: i32, why: &'static str },
     #[error("the batch has {size} bytes, over the topic's max.message.bytes of {max}")]
     TooLarge { size: usize, max: usize },
+    #[error("the batch has {size} bytes, and none above {} can be stored", batch::MAX_BYTES)]
+    AboveAnyLimit { size: usize },
     #[error(
         "the batch would be over the topic's max.message.bytes of {max} once it is stored with the \
          codec {codec}"
@@ -124,7 +126,7 @@ pub async fn validate(
         Validated { batch: Batch { header, records }, holds_reservation: false }
     } else {
         let levels = Levels { gzip: config.gzip_level, zstd: config.zstd_level };
-        let max = max_batch_bytes(config);
+        let max = config.max_message_bytes.min(batch::MAX_BYTES);
         let target = Target { codec: wanted, levels, max_bytes: max };
         let recompressed = Box::pin(open.recompress(target)).await.map_err(|error| match error {
             RewriteError::Records(error) => error.into(),
@@ -168,18 +170,17 @@ fn check_framing(bytes: &[u8], context: Context<'_>) -> Result<(Header, Codec), 
     if header.base_offset != Offset(0) {
         return Err(Invalid("its base offset must be 0"));
     }
-    let max = max_batch_bytes(context.config);
-    if bytes.len() > max {
-        return Err(BatchError::TooLarge { size: bytes.len(), max });
+    let size = bytes.len();
+    if size > batch::MAX_BYTES {
+        return Err(BatchError::AboveAnyLimit { size });
+    }
+    if size > context.config.max_message_bytes {
+        return Err(BatchError::TooLarge { size, max: context.config.max_message_bytes });
     }
     if !batch::crc_matches(&header, bytes) {
         return Err(Corrupt("its checksum does not match"));
     }
     Ok((header, codec))
-}
-
-fn max_batch_bytes(config: &LogConfig) -> usize {
-    config.max_message_bytes.min(batch::MAX_BYTES)
 }
 
 fn check_header(header: &Header, config: &LogConfig) -> Result<(), BatchError> {
@@ -295,6 +296,16 @@ mod tests {
         let settings = [("compression.type", "uncompressed"), ("max.message.bytes", "200")];
         let refused = check(sample(Codec::Zstd).to_bytes(), &settings).unwrap_err();
         assert_eq!(refused, BatchError::GrowsTooLarge { codec: "none", max: 200 });
+    }
+
+    #[test]
+    fn a_batch_that_no_setting_would_allow_does_not_blame_one() {
+        let size = batch::MAX_BYTES + 1;
+        let mut bytes = vec![0; size];
+        let header = Header { length: (size - FRAMING_BYTES) as i32, ..sample(Codec::None).header };
+        bytes[..HEADER_BYTES].copy_from_slice(&header.to_bytes());
+        let refused = check(bytes.into(), &[("max.message.bytes", "2000000000")]).unwrap_err();
+        assert_eq!(refused, BatchError::AboveAnyLimit { size });
     }
 
     /// The sample, with another stream in place of its own and a length and a CRC to match.

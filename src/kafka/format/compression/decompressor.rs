@@ -11,6 +11,8 @@ use super::{Codec, DecompressError, Framing, STEP_BYTES, Step, gzip, lz4, snappy
 const UNCOMPRESSED_STEP_BYTES: usize = 1 << 20;
 /// The work of a step besides its bytes, so that a stream of tiny blocks counts as slow.
 const STEP_OVERHEAD_BYTES: usize = 256;
+/// The work of a step that fails, which may have expanded most of a large block first.
+const FAILED_STEP_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct ReadOptions {
@@ -215,7 +217,7 @@ impl Decompressor {
         }
         let had_read = self.progress.read_bytes;
         let had_pending = self.out.pending().len();
-        let framing = self.step()?;
+        let framing = self.step().inspect_err(|_| self.progress.work += FAILED_STEP_BYTES)?;
         let yielded = self.out.pending().len() - had_pending;
         let progress = &mut self.progress;
         progress.framing = framing;

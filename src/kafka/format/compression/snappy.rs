@@ -90,7 +90,7 @@ pub fn memory_needed(mut stream: &[u8]) -> usize {
 }
 
 /// Finds the raw blocks of a stream.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Blocks {
     has_started: bool,
     framing: Framing,
@@ -124,28 +124,34 @@ impl Blocks {
 #[derive(Default)]
 pub struct Decoder {
     blocks: Blocks,
-    /// The block that is being read in steps. The stream stands before it until it is done.
-    large: Option<LargeBlock>,
+    /// The block that is being read in steps, and its compressed size. The stream stands at its start
+    /// until it is done.
+    large: Option<(LargeBlock, usize)>,
 }
 
 impl Decoder {
     pub fn memory_bytes(&self) -> usize {
-        self.large.as_ref().map_or(0, LargeBlock::memory_bytes)
+        self.large.as_ref().map_or(0, |(large, _)| large.memory_bytes())
     }
 
     pub fn step(&mut self, rest: &mut &[u8], out: &mut Buffer) -> Step {
-        let mut blocks = self.blocks;
-        let mut after = *rest;
-        let Some(block) = blocks.next(&mut after)? else { return Ok(Some(blocks.framing)) };
-        let length = plain_length(block)?;
-        if length <= WHOLE_BLOCK_BYTES {
-            let written = snap::raw::Decoder::new().decompress(block, out.room(length)?);
-            out.commit(written.map_err(|_| Undecodable)?);
-        } else if !self.large.get_or_insert_with(|| LargeBlock::new(length)).step(block, out)? {
+        if let Some((large, size)) = &mut self.large {
+            if large.step(&rest[..*size], out)? {
+                rest.advance(*size);
+                self.large = None;
+            }
             return Ok(None);
         }
-        *self = Self { blocks, large: None };
-        *rest = after;
+        let before = *rest;
+        let Some(block) = self.blocks.next(rest)? else { return Ok(Some(self.blocks.framing)) };
+        let length = plain_length(block)?;
+        if length > WHOLE_BLOCK_BYTES {
+            *rest = &before[before.len() - rest.len() - block.len()..];
+            self.large = Some((LargeBlock::new(length), block.len()));
+        } else {
+            let written = snap::raw::Decoder::new().decompress(block, out.room(length)?);
+            out.commit(written.map_err(|_| Undecodable)?);
+        }
         Ok(None)
     }
 }

@@ -12,8 +12,9 @@ use super::{Verdict, World, ensure, one_in, pick};
 use crate::base::clock::Clock;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::{self, Batch, Producer};
-use crate::kafka::format::compression::{Codec, Decompressor};
-use crate::kafka::format::record::{self, Record};
+use crate::kafka::format::compression::Codec;
+use crate::kafka::format::reader::RecordReader;
+use crate::kafka::format::record::Record;
 
 pub const RETENTION_MS: i64 = 900;
 pub const TOMBSTONE_MS: i64 = 400;
@@ -203,14 +204,17 @@ impl Log {
         let mut next = from.0;
         let mut found = 0;
         let mut missing = Vec::new();
-        let mut decompressor = Decompressor::new(1 << 20);
+        let mut reader = RecordReader::default();
         let sent_end = self.end().0;
         for (header, bytes) in batch::split(batches) {
             ensure(batch::crc_matches(&header, bytes), "a damaged batch was served")?;
-            let plain =
-                batch::expand(&header, bytes, &mut decompressor).ok_or("a batch is unreadable")?;
-            for record in record::iter(plain).filter(|record| header.offset_of(record) >= from) {
+            let records = bytes[batch::HEADER_BYTES..].to_vec().into();
+            reader.open(&header, records).map_err(|_| "a batch has no codec")?;
+            while let Some(record) = reader.next_record().map_err(|_| "a batch is unreadable")? {
                 let offset = header.offset_of(&record).0;
+                if offset < from.0 {
+                    continue;
+                }
                 ensure((next..sent_end).contains(&offset), "a record is out of place")?;
                 let sent = &self.records[offset as usize];
                 let is_same = record.key == Some(&key_bytes(sent.key))
