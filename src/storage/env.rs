@@ -31,8 +31,6 @@ pub struct StoreEnv {
     pub retention_check_interval: Duration,
     /// The pause between rounds of compaction. `None` turns compaction off.
     pub cleaner_backoff: Option<Duration>,
-    /// The most that one batch may decompress to.
-    pub max_expanded_bytes: usize,
     /// The thread on which compaction decompresses and filters records.
     pub worker: Worker,
 }

@@ -132,7 +132,6 @@ impl ShardInit {
             former_producers: self.shared.former_producers,
             retention_check_interval: config.retention_check_interval,
             cleaner_backoff: config.cleaner_backoff,
-            max_expanded_bytes: config.max_expanded_bytes,
             worker,
         };
 

@@ -15,7 +15,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};
 
-use super::compression::{Codec, Decompressor, Levels};
+use super::compression::{Codec, Levels};
 use super::record::Record;
 use crate::base::{Offset, Timestamp};
 
@@ -213,16 +213,6 @@ impl Header {
 /// Whether `batch`, a whole one that begins with `header`, has the checksum that it claims.
 pub fn crc_matches(header: &Header, batch: &[u8]) -> bool {
     batch.len() >= HEADER_BYTES && crc_fast::crc32_iscsi(&batch[CRC_FROM..]) == header.crc
-}
-
-/// Decompresses the records of `batch`, a whole one that begins with `header`. Returns `None` if
-/// they cannot be decoded, or exceed the decompressor's limit.
-pub fn expand<'a>(
-    header: &Header,
-    batch: &'a [u8],
-    decompressor: &'a mut Decompressor,
-) -> Option<&'a [u8]> {
-    decompressor.plain(header.codec()?, &batch[HEADER_BYTES..]).ok()
 }
 
 /// The whole batches at the front of `bytes`, going by their length fields alone.

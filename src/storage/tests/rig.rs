@@ -157,7 +157,6 @@ impl Machine {
             former_producers: Arc::default(),
             retention_check_interval: CHECK_INTERVAL,
             cleaner_backoff: self.cleaner_backoff,
-            max_expanded_bytes: 1 << 20,
             worker: Worker::default(),
         }
     }

@@ -79,25 +79,6 @@ impl Decompressor {
     /// No window of zstd, and no block of lz4, needs more. Only a raw block of snappy can.
     pub const MAX_WINDOW_MEMORY_BYTES: usize = Buffer::BASE_BYTES + zstd::MAX_MEMORY_BYTES;
 
-    pub fn new(max_expanded_bytes: usize) -> Self {
-        Self {
-            options: ReadOptions { max_expanded_bytes, ..ReadOptions::STORED },
-            ..Self::default()
-        }
-    }
-
-    pub fn plain<'a>(
-        &'a mut self,
-        codec: Codec,
-        records: &'a [u8],
-    ) -> Result<&'a [u8], DecompressError> {
-        if codec == Codec::None {
-            return Ok(records);
-        }
-        self.open(codec, Bytes::copy_from_slice(records), self.options);
-        self.peek(usize::MAX)
-    }
-
     /// The most memory that `stream` needs, if its reader keeps up. This goes through the headers
     /// of its frames and blocks, and through all of a large raw block of snappy.
     pub fn memory_needed(codec: Codec, stream: &[u8]) -> usize {
