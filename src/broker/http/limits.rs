@@ -27,6 +27,12 @@ struct Limit {
     max: usize,
 }
 
+impl Limit {
+    fn fullness(&self) -> f64 {
+        self.usage as f64 / self.max as f64
+    }
+}
+
 impl Occupancies {
     /// Any shard can tell, so this is `None` only if all are stuck.
     pub async fn gather(inboxes: &Inboxes) -> Option<Self> {
@@ -58,6 +64,12 @@ pub fn add_to(page: &mut Page, sources: &PageSources, coordinators: Option<Occup
             max: sources.shards[0].0.max_producer_pairs.get() as usize,
         },
     ];
+    let sessions = sources.shards.iter().map(|(_, memory)| Limit {
+        name: "fetch_session_bytes",
+        usage: memory.sessions.used(),
+        max: memory.sessions.limit().max(1),
+    });
+    limits.extend(sessions.max_by(|a, b| a.fullness().total_cmp(&b.fullness())));
     page.add(REFUSED, &[], sources.total(|stats| &stats.refused_producers));
     if let Some(Occupancies { groups, transactions }) = coordinators {
         let memory = |name, of: Occupancy| Limit { name, usage: of.bytes, max: of.limit_bytes };
