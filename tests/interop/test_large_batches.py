@@ -282,7 +282,9 @@ def test_whatever_was_stored_is_read_by_all_else_that_reads_records(tmp_path: Pa
         # A limit on new batches does not apply to those that are stored.
         sapwood.settings["sapwood.batch.expanded.max.bytes"] = 1024
         sapwood.start()
-        printed = run(command(sapwood, f"consume {topic} --partition 0 --offset 3 --max-records 1")).stdout
+        printed = run(
+            command(sapwood, f"consume {topic} --partition 0 --offset 3 --max-records 1")
+        ).stdout
         assert (len(printed), printed.count(0)) == (130 * MIB + 1, 130 * MIB)
 
         def first_from(time: int) -> int:
