@@ -23,6 +23,8 @@ use crate::storage::tasks::{BACKGROUND, RETRY_AFTER, run_all};
 const AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 /// Fewer pending index bytes than this go into the record, which is cheaper than two more syncs.
 const STORE_INDEXES_FROM_BYTES: usize = 2048;
+/// A checkpoint commits whenever this much is waiting, so that its records do not pile up in memory.
+const COMMIT_FROM_BYTES: usize = 1 << 20;
 /// Recovery reads both the journal and the checkpoint. With a small journal, the checkpoint is folded
 /// sooner: when it has grown fourfold, and by this part of the journal's size.
 const FOLD_SLACK_DIVISOR: u64 = 256;
@@ -40,6 +42,7 @@ pub struct Checkpointer {
     /// check those, so a checkpoint is due when they reach `max_direct_bytes`.
     direct_bytes: Cell<u64>,
     max_direct_bytes: u64,
+    is_requested: Cell<bool>,
     may_be_due: Notify,
     running: Mutex<()>,
 }
@@ -61,6 +64,7 @@ impl Checkpointer {
             dirty: RefCell::default(),
             direct_bytes: Cell::new(0),
             max_direct_bytes,
+            is_requested: Cell::new(false),
             may_be_due: Notify::new(),
             running: Mutex::default(),
         }
@@ -135,6 +139,12 @@ impl Checkpointer {
         self.wake_if_due();
     }
 
+    /// Has a checkpoint taken now, or as soon as the running one has ended.
+    pub fn request(&self) {
+        self.is_requested.set(true);
+        self.wake_if_due();
+    }
+
     pub fn wake_if_due(&self) {
         if self.is_due() {
             self.may_be_due.notify_one();
@@ -142,7 +152,9 @@ impl Checkpointer {
     }
 
     fn is_due(&self) -> bool {
-        self.journal.pool.is_half_full() || self.direct_bytes.get() >= self.max_direct_bytes
+        self.is_requested.get()
+            || self.journal.pool.is_half_full()
+            || self.direct_bytes.get() >= self.max_direct_bytes
     }
 
     /// The task that takes a checkpoint whenever one is due by bytes, and at least every 10 seconds.
@@ -185,12 +197,16 @@ impl Checkpointer {
         // Whatever these frames hold has been appended by now, so its partition is on the list.
         let journal_end = self.journal.durable_end();
         let dirty = self.dirty.take();
+        self.is_requested.set(false);
         if dirty.is_empty() && self.journal.is_released_to(journal_end) {
             return Ok(());
         }
         self.direct_bytes.set(0);
         let record = async |partition: Rc<Partition>| {
-            let Err(error) = self.sync_and_record(&partition).await else { return Ok(()) };
+            let Err(error) = self.sync_and_record(&partition).await else {
+                let is_large = self.file.uncommitted_bytes() >= COMMIT_FROM_BYTES;
+                return if is_large { self.commit().await } else { Ok(()) };
+            };
             if partition.state().is_removed() {
                 self.changes.take(partition.id);
                 return Ok(());

@@ -221,9 +221,14 @@ impl<S: StateMachine> StateLog<S> {
         self.uncommitted.borrow_mut().push(record);
     }
 
-    /// Like [`Self::push`], and takes no time to speak of, however large the record is.
+    /// Like [`Self::push`], and does not copy a large record.
     pub fn push_encoded(&self, record: Encoded<S::Record>) {
         self.uncommitted.borrow_mut().push_encoded(record);
+    }
+
+    /// The size of the records that have been pushed, and are not durable yet.
+    pub fn uncommitted_bytes(&self) -> usize {
+        self.uncommitted.borrow().bytes()
     }
 
     /// Drops the records of a failed commit, which the next commit would otherwise write.

@@ -37,6 +37,10 @@ impl Uncommitted {
         self.pieces.is_empty() && self.latest.is_empty()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.pieces.iter().map(Bytes::len).sum::<usize>() + self.latest.len()
+    }
+
     pub fn push(&mut self, record: &impl Serialize) {
         self.end_piece_from(PIECE_BYTES);
         frames::encode(record, &mut self.latest);

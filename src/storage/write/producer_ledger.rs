@@ -20,6 +20,9 @@ const CHARGE_STEP_BYTES: usize = 4 << 10;
 const FORMER_PRODUCERS_DIVISOR: usize = 4;
 /// Expiry lets other tasks run once it has been through partitions whose producers take this much.
 const EXPIRY_STEP_BYTES: usize = 64 << 10;
+/// One commit must hold all of a partition's changes. A checkpoint is due when they reach this many,
+/// which take about 2 MB.
+const MOST_CHANGES: usize = 1 << 16;
 const WARN_EVERY_MS: i64 = 60_000;
 
 pub struct ProducerLedger {
@@ -86,6 +89,9 @@ impl ProducerLedger {
         let after = log.head.footprint();
         if after != before {
             self.update(id, before, after);
+        }
+        if log.head.producers.changes() >= MOST_CHANGES {
+            self.checkpointer.request();
         }
         outcome
     }

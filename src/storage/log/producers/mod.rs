@@ -58,6 +58,11 @@ impl Producers {
         self.0.as_ref().map(|table| table.oldest()).filter(|oldest| *oldest != NEVER)
     }
 
+    /// About how many of them the next checkpoint has to record.
+    pub fn changes(&self) -> usize {
+        self.0.as_ref().map_or(0, |table| table.changes())
+    }
+
     pub(super) fn knows(&self, id: i64) -> bool {
         self.0.as_ref().is_some_and(|table| table.contains(id))
     }

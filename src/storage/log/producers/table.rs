@@ -53,6 +53,11 @@ impl Table {
         self.oldest
     }
 
+    /// About how many have changed since they were last taken.
+    pub fn changes(&self) -> usize {
+        self.changed.len()
+    }
+
     pub fn contains(&self, id: i64) -> bool {
         self.find(id).is_ok()
     }
