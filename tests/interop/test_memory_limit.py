@@ -54,7 +54,7 @@ def half_sent(rng):
 
 
 def huge_frames(rng):
-    """Most are under the limit, a quarter of a shard's memory, and so have to be waited for."""
+    """Most are under the limit, and so have to be waited for."""
     lengths = (8 * MIB, 31 * MIB, 32 * MIB, 32 * MIB, 100 * MIB, 2**31 - 1)
     frames = [memoryview(struct.pack(">i", it) + bytes(min(it, 32 * MIB) - 1)) for it in lengths]
     while True:

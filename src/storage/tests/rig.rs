@@ -293,9 +293,6 @@ impl Node {
             let fetched = self.read(partition, next, 100_000).await?;
             all.extend(fetched.pieces.concat());
             next = fetched.next;
-            if fetched.bytes == 0 {
-                sleep(Duration::from_millis(1)).await;
-            }
         }
         Ok(all)
     }
