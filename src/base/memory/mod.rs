@@ -134,8 +134,8 @@ impl Memory {
 
     /// How full the fullest is of the uses that clients wait for. From 1 on, they do.
     ///
-    /// Tails and reads are left out because caches are normally full. When appends must wait for
-    /// memory, that shows here as requests that pile up.
+    /// Caches are normally full, so reads count only while someone waits for them, and tails are
+    /// left out. When appends must wait for memory, that shows here as requests that pile up.
     pub fn pressure(&self) -> f64 {
         let budgets = self.lanes().into_iter().chain([&self.requests, &self.responses]);
         let fullness = |budget: &Arc<Budget>| {
@@ -143,7 +143,7 @@ impl Memory {
             // A limit of nothing means that other shards have far too much.
             if budget.limit() == 0 { 1.0 } else { used / budget.limit() as f64 }
         };
-        budgets.map(fullness).fold(0.0, f64::max)
+        budgets.map(fullness).fold(f64::from(self.reads.is_wanted()), f64::max)
     }
 
     /// What this shard has of all uses. It is more than its share while it borrows.

@@ -6,6 +6,7 @@
 
 use std::future::pending;
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -28,7 +29,7 @@ use crate::security::quota::QuotaType;
 use crate::security::{Stream, tls};
 
 /// The memory of an idle connection: its task, its [`Context`] and its socket's registration.
-const CONNECTION_BYTES: usize = 4 << 10;
+const CONNECTION_BYTES: usize = 7 << 10;
 /// What TLS adds to that, with a record that has been read in part.
 const TLS_BYTES: usize = 20 << 10;
 
@@ -151,18 +152,21 @@ async fn serve_requests(
     draining: &SetOnce<()>,
 ) -> Result<(), CloseReason> {
     let replies = ReplyQueue::default();
-    let reading = async {
+    // Each future is pinned where it is made. The task would otherwise have room for it twice.
+    let reading = pin!(async {
+        let mut requests = RequestReader::new(stream, cx, &replies);
         let ended = tokio::select! {
             biased;
-            ended = read_requests(cx, RequestReader::new(stream, cx, &replies), &replies) => ended,
+            ended = read_requests(cx, &mut requests, &replies) => ended,
             _ = draining.wait() => Ok(()),
         };
         replies.close();
         let _ = cx.closing.set(());
         // This is no error yet, since the requests that were read before a bad one are answered.
         Ok(ended)
-    };
-    let writing = write_responses(&replies, ResponseWriter::new(stream, cx, &replies));
+    });
+    let mut responses = ResponseWriter::new(stream, cx, &replies);
+    let writing = pin!(write_responses(&replies, &mut responses));
     let can_be_revoked = credentials.can_be_revoked();
     let login_timeout = async {
         sleep_until(login_deadline).await;
@@ -181,7 +185,7 @@ async fn serve_requests(
 /// their way to their partitions, and the reply that it returns waits for them to be durable.
 async fn read_requests(
     cx: &Rc<Context>,
-    mut requests: RequestReader<'_>,
+    requests: &mut RequestReader<'_>,
     replies: &ReplyQueue,
 ) -> Result<(), CloseReason> {
     loop {
@@ -199,7 +203,7 @@ async fn read_requests(
 /// next is ready at once, so the acknowledgements of one group commit go out in one write.
 async fn write_responses(
     replies: &ReplyQueue,
-    mut responses: ResponseWriter<'_>,
+    responses: &mut ResponseWriter<'_>,
 ) -> Result<(), CloseReason> {
     loop {
         if replies.is_empty() || responses.is_full() {
