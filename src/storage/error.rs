@@ -63,8 +63,6 @@ pub enum Refusal {
     ForeignRecords,
     #[error("is not a segment that this broker wrote; move it away")]
     ForeignSegment,
-    #[error("has a batch that cannot be expanded; raise sapwood.batch.expanded.max.bytes")]
-    ExpansionLimit,
 
     // Repair.
     #[error("does not agree with the catalog; restore both from one backup")]
