@@ -6,7 +6,7 @@
 //! only what its active partitions do. If far more are due than a response can hold, a fetch reads
 //! only those whose turn is near.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,6 +32,8 @@ const ENTRY_BYTES: usize = 320;
 /// from evicting each other in turn when there is not room for them all.
 const EVICT_AFTER: Duration = Duration::from_secs(120);
 
+/// How often a shard logs that it has no room for sessions.
+const WARN_EVERY: Duration = Duration::from_secs(600);
 /// A fetch always reads this many of the partitions that are due.
 const MIN_REACH: usize = 1024;
 
@@ -41,6 +43,7 @@ pub struct FetchSessions {
     /// The sessions that no fetch is using, by connection id, with the time of their last use. The
     /// least recently used comes first.
     unused: RefCell<LinkedHashMap<u64, (FetchSession, Instant)>>,
+    last_warning: Cell<Option<Instant>>,
 }
 
 pub struct FetchSession {
@@ -75,7 +78,7 @@ struct Entry {
 
 impl FetchSessions {
     pub fn new(budget: Arc<Budget>) -> Self {
-        Self { budget, unused: RefCell::default() }
+        Self { budget, unused: RefCell::default(), last_warning: Cell::new(None) }
     }
 
     /// Opens or finds the request's session, and applies the request's changes to it. The session
@@ -89,7 +92,7 @@ impl FetchSessions {
         if request.session_epoch == NEW_SESSION {
             self.close(connection);
             let mut session = FetchSession::new(uses_topic_ids, self.budget.charge(0));
-            return Ok(session.update(request, || self.make_room()).then_some(session));
+            return Ok(self.update(&mut session, request).then_some(session));
         }
         let mut unused = self.unused.borrow_mut();
         let named = unused.get(&connection).filter(|(session, _)| session.id == request.session_id);
@@ -107,7 +110,7 @@ impl FetchSessions {
         }
         let (mut session, _) = unused.remove(&connection).expect("it was found above");
         drop(unused);
-        if !session.update(request, || self.make_room()) {
+        if !self.update(&mut session, request) {
             // The consumer starts over, and then goes without a session.
             return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
         }
@@ -123,6 +126,19 @@ impl FetchSessions {
 
     pub fn close(&self, connection: u64) {
         self.unused.borrow_mut().remove(&connection);
+    }
+
+    /// Applies the request's changes. Returns `false` if there is no room for them.
+    fn update(&self, session: &mut FetchSession, request: &FetchRequest) -> bool {
+        let fits = session.update(request, || self.make_room());
+        if !fits && self.last_warning.get().is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+            self.last_warning.set(Some(Instant::now()));
+            tracing::warn!(
+                "there is no memory for more fetch sessions, so some consumers list all their \
+                 partitions in each fetch, which costs CPU. Raise sapwood.memory.bytes"
+            );
+        }
+        fits
     }
 
     /// Evicts old sessions if the budget is spent, and returns whether it has room now.

@@ -148,27 +148,24 @@ impl ColdReader {
             if scan.fetched.bytes > 0 {
                 *reservation = None;
             }
-            scan.limit = scan.limit.at_most(scan.fetched.bytes + self.share_of_memory());
+            // A lack of memory lowers the limit, but not so far that the batch is read in vain.
+            let least = scan.fetched.bytes + need.bytes().max(ReadLimit::SMALL_BYTES);
+            let share = scan.fetched.bytes + ReadLimit::share_of(self.memory.spare());
+            scan.limit = scan.limit.at_most(share.max(least));
             let (bytes, charge) = loop {
                 let bytes = self.bytes_to_read(scan, need).await;
                 let memory = scan.scanner.memory_to_refill(bytes, scan.extent().end);
                 match self.memory.take(memory, reservation) {
                     Some(charge) => break (bytes, charge),
-                    None if scan.fetched.bytes > 0
-                        || scan.limit.bytes <= ReadLimit::SMALL_BYTES =>
-                    {
+                    None if scan.fetched.bytes > 0 || scan.limit.bytes <= least => {
                         return Ok(Some(memory));
                     }
-                    None => scan.limit = scan.limit.at_most(ReadLimit::SMALL_BYTES),
+                    None => scan.limit = scan.limit.at_most(least),
                 }
             };
             scan.probes += u32::from(scan.is_seeking(need));
             self.refill(scan, bytes, charge).await?;
         }
-    }
-
-    fn share_of_memory(&self) -> usize {
-        ReadLimit::share_of(self.memory.spare())
     }
 
     async fn gather(&self, scan: &mut Scan<'_>) -> Result<Option<Need>, StorageError> {
@@ -213,10 +210,7 @@ impl ColdReader {
                 fitting = room.min(indexed.map_or(0, |(_, position)| position - at) + unindexed);
             }
         }
-        match need {
-            Need::Header => fitting + HEADER_BYTES,
-            Need::Batch(size) => fitting.max(size) + HEADER_BYTES,
-        }
+        fitting.max(need.bytes()) + HEADER_BYTES
     }
 
     async fn refill(

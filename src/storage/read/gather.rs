@@ -15,6 +15,15 @@ pub enum Need {
     Batch(usize),
 }
 
+impl Need {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Header => HEADER_BYTES,
+            Self::Batch(size) => size,
+        }
+    }
+}
+
 /// Checks the batches from `fetched.next` to `end` that fit `limit`, and adds them to `fetched`.
 /// Gives `None` once that is complete. Those that come before a flaw are added too.
 pub fn gather(

@@ -134,7 +134,7 @@ impl Reader {
     }
 
     /// [`Self::read_in_turn`], as a consumer with this `isolation` would.
-    pub async fn read_as(
+    async fn read_as(
         &self,
         isolation: Isolation,
         partition: &Rc<Partition>,
@@ -145,6 +145,7 @@ impl Reader {
         self.read_in_turn(partition, &query, pending::<()>()).await
     }
 
+    /// Reads in turn from `offset` up to the high watermark.
     pub async fn read(
         &self,
         partition: &Rc<Partition>,

@@ -218,6 +218,27 @@ fn consumers_that_are_slow_or_in_step_or_only_sample_waste_little() {
 }
 
 #[test]
+fn consumers_that_compete_for_too_little_memory_waste_little() {
+    in_simulated_time(0, async {
+        let machine = machine(4 * MIB);
+        let run = async |node: &Node| {
+            fill(node, "t", 8, 6, 110_000..=110_000).await;
+            go_cold().await;
+            let before = machine.disk.bytes_read();
+            let replay = async |number: usize| {
+                let pause = Duration::from_millis(number as u64);
+                let consumer = Consumer::new(Habit::Pausing, 128 * KIB, 50 * MIB);
+                Consumer { pause, ..consumer }.replay(node, number, 8, 12).await
+            };
+            let sent: usize = join_all((0..12).map(replay)).await.into_iter().sum();
+            let read = machine.disk.bytes_read() - before;
+            assert!(read <= sent * 6 / 5, "{read} for {sent}");
+        };
+        machine.with_node(2, run).await;
+    });
+}
+
+#[test]
 fn readers_of_one_large_batch_share_one_copy_that_is_charged_once() {
     in_simulated_time(0, async {
         let machine = machine(32 * MIB);
