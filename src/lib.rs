@@ -60,7 +60,7 @@ pub mod unstable {
     pub use crate::cli::main;
     pub use crate::client::{Connection, Security};
     pub use crate::kafka::format::batch::{Batch, HEADER_BYTES, Producer, split as split_batches};
-    pub use crate::kafka::format::compression::{Codec, Decompressor};
+    pub use crate::kafka::format::compression::Codec;
     pub use crate::kafka::format::record::Record;
     pub use crate::kafka::format::{index, validate};
     pub use crate::kafka::protocol::{

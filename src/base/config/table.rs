@@ -105,7 +105,8 @@ pub const TOPIC: &[Setting] = settings! {
     "compression.gzip.level": Int(-1, 9) = "-1", [same("compression.gzip.level")]
         => "When `compression.type` recompresses to gzip, it uses this level; -1 is gzip's default.";
     "compression.zstd.level": Int(-131072, 22) = "3", [same("compression.zstd.level")]
-        => "When `compression.type` recompresses to zstd, it uses this level.";
+        => "When `compression.type` recompresses to zstd, it uses this level. Levels above 19 keep \
+            that level's window of 8 MiB.";
     "cleanup.policy": AnyOf(&["compact", "delete"]) = "delete", [same("log.cleanup.policy")]
         => "`delete` removes old segments. `compact` keeps the latest record of each key, and \
             requires records to have keys.";

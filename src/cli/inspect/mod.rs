@@ -138,7 +138,7 @@ fn trace(report: &mut Report, path: &Path, target: Target, query: Query) -> Resu
     let scan = [field("from_position", from), field("batches_skipped", trace.batches_skipped)];
     report.object("scan", Some(&scan))?;
     report.object("batch", Some(&rows::batch(batch)))?;
-    let record = trace.log.records(batch)?.find(|record| query.is_met_by(&batch.header, record));
+    let record = trace.log.records(batch)?.find(|head| query.is_met_by(head));
     report.object("record", record.map(|record| rows::record(batch, record)).as_deref())?;
     if let (Query::Offset(wanted), Some(record)) = (query, record)
         && batch.header.offset_of(&record) != wanted

@@ -22,7 +22,7 @@ impl Query {
         }
     }
 
-    pub fn is_met_by(self, _: &Header, head: &RecordHead<'_>) -> bool {
+    pub fn is_met_by(self, head: &RecordHead<'_>) -> bool {
         match self {
             Self::Offset(offset) => head.offset >= offset,
             Self::Time(time) => head.timestamp >= time,
@@ -84,8 +84,7 @@ fn search(segment: &Segment, query: Query) -> Result<Option<Trace>, InspectError
     let mut batches_skipped = 0;
     while let Some(batch) = log.next()? {
         let header = &batch.header;
-        if query.may_be_in(header) && log.records(&batch)?.any(|head| query.is_met_by(header, head))
-        {
+        if query.may_be_in(header) && log.records(&batch)?.any(|head| query.is_met_by(head)) {
             let segment = segment.clone();
             let trace = Trace { segment, time_entry, index_entry, batches_skipped, batch, log };
             return Ok(Some(trace));
