@@ -14,7 +14,7 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::memory::Headroom;
+use super::memory::{Headroom, long_id_bytes};
 
 /// How many times the free memory a family may hold, and a client.
 const FAMILY_FACTOR: f64 = 7.0;
@@ -36,6 +36,7 @@ pub struct Claims {
     rows: Shares,
     /// The ids that each client has created.
     created: Shares,
+    long_id_bytes: usize,
 }
 
 #[derive(Default)]
@@ -61,13 +62,20 @@ impl Claimant {
 }
 
 impl Claims {
+    /// The sum of [`long_id_bytes`] over the rows.
+    pub fn long_id_bytes(&self) -> usize {
+        self.long_id_bytes
+    }
+
     pub fn add_row(&mut self, name: &str) {
+        self.long_id_bytes += long_id_bytes(name);
         self.rows.add(Claimant::family_of(name));
     }
 
     pub fn remove_row(&mut self, name: &str) {
         *self.rows.by_claimant.entry(Claimant::family_of(name)).or_default() -= 1;
         self.rows.total -= 1;
+        self.long_id_bytes -= long_id_bytes(name);
     }
 
     pub fn note_creation(&mut self, client: Claimant) {

@@ -4,6 +4,13 @@
 /// partition that is assigned or in a transaction.
 pub const ENTRY_BYTES: usize = 128;
 
+/// What a packed row counts for besides its own bytes, given the id that it is about. Rows share the
+/// start of their ids, but a listing and a tombstone each hold a whole id. So that those are bounded
+/// too, the part of an id beyond any usual length is counted for every row.
+pub fn long_id_bytes(id: &str) -> usize {
+    id.len().saturating_sub(256)
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct MemoryUse {
     /// The number of groups, or of transactional ids.

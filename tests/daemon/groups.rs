@@ -123,7 +123,7 @@ fn a_job_that_makes_up_groups_is_refused_alone_and_its_groups_are_all_listed_and
 
     let taken = errors.iter().filter(|error| **error == 0).count();
     let mut listed = || client.call(&ListGroupsRequest::default(), 4).groups.len();
-    assert!(taken > 4000, "each coordinator must have several pages, but there are {taken} groups");
+    assert!(taken > 2500, "a page has about 1,000 groups, and {taken} do not fill one in each");
     assert_eq!(listed(), taken + 1);
     let deletion = DeleteTopicsRequest::default().with_topic_names(vec![name("t")]);
     assert_eq!(daemon.client().call(&deletion, 5).responses[0].error_code, 0);

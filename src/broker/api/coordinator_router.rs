@@ -1,26 +1,27 @@
 //! Routes a request to the coordinator of its group or transactional id, on whichever shard that
 //! is.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::future::ready;
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot::{self, Receiver};
+use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use super::Context;
+use super::{Context, Response};
 use crate::broker::shard::{Coordinator, TxnMessage, TxnResponse};
 use crate::coordinator::{
     Claimant, CoordinatorContext, GroupCoordinator, Page, Reply, TransactionCoordinator,
     partition_of,
 };
-use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::{ErrorCode, LongList, Request, RequestHeader, Wire};
 
 /// A listing reads from this many coordinators at once. Each page waits for its coordinator's write.
-const COORDINATORS_AT_ONCE: usize = 8;
-/// About what an entry of a listing takes, besides its id.
-const LISTED_BYTES: usize = 160;
+const COORDINATORS_AT_ONCE: usize = 4;
 
 /// The answer to a request that is already queued at its coordinator, or has been refused.
 pub struct PendingAnswer<T>(Result<Receiver<T>, ErrorCode>);
@@ -109,57 +110,64 @@ impl<'a, C: Coordinator> CoordinatorRouter<'a, C> {
     }
 }
 
-/// What all coordinators of a kind have listed.
-pub struct Listing<T> {
-    pub items: Vec<T>,
-    /// How many coordinators were unavailable, or took too long.
-    pub unanswered: usize,
-}
-
-impl<T> Listing<T> {
-    pub fn if_complete(self) -> Result<Vec<T>, ErrorCode> {
-        if self.unanswered == 0 {
-            Ok(self.items)
-        } else {
-            Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
-        }
-    }
-}
-
-/// Joins the pages that `read` gives on every coordinator of a kind. It is told the id after which
-/// each begins. The coordinators serve other requests in between, and may take `patience` for a page.
-pub async fn list_all<C: Coordinator, T: Send + 'static>(
+/// Gives `take` the pages that `read` makes on every coordinator of a kind. `read` is told the id
+/// after which each begins. The coordinators serve other requests in between. Returns how many were
+/// unavailable, or took longer than `patience` for a page.
+pub async fn read_pages<C: Coordinator, T: Send + 'static>(
     cx: &Context,
     patience: Duration,
     read: impl Fn(&C, CoordinatorContext<'_>, Option<&str>) -> Page<T> + Clone + Send + 'static,
-) -> Listing<T> {
+    take: impl FnMut(Vec<T>),
+) -> usize {
     let _permit = C::all_on(&cx.shard).admit_listing(&cx.shard.memory).await;
-    let list_one = async |index: usize| {
-        let mut items = Vec::new();
+    let take = RefCell::new(take);
+    let read_one = async |index: usize| {
         let mut after: Option<String> = None;
         loop {
             let read = read.clone();
             let router = CoordinatorRouter::<C>::for_partition(cx, |_| index);
             let asking = router.ask(move |owner, cx| read(owner, cx, after.as_deref()));
             let page = timeout(patience, async { asking.await.answer().await }).await.ok()?.ok()?;
-            items.extend(page.items);
+            take.borrow_mut()(page.items);
             after = page.next;
             if after.is_none() {
-                return Some(items);
+                return Some(());
             }
+            // If the coordinator is on this shard, nothing else makes the two wait for its clients.
+            yield_now().await;
         }
     };
     let count = cx.shard.catalog().topic(C::TOPIC).map_or(0, |topic| topic.partitions.len());
-    let mut lists = stream::iter(0..count).map(&list_one).buffered(COORDINATORS_AT_ONCE);
-    let mut listing = Listing { items: Vec::new(), unanswered: 0 };
+    let outcomes = stream::iter(0..count).map(&read_one).buffer_unordered(COORDINATORS_AT_ONCE);
+    outcomes.filter(|outcome| ready(outcome.is_none())).count().await
+}
+
+/// Makes the list of a response to `R` from every coordinator's pages, of which it keeps what
+/// `is_shown`. It fails if any coordinator is unavailable.
+pub async fn list_all<R: Request, C: Coordinator, T: Wire + Send + 'static>(
+    cx: &Context,
+    version: i16,
+    read: impl Fn(&C, CoordinatorContext<'_>, Option<&str>) -> Page<T> + Clone + Send + 'static,
+    is_shown: impl Fn(&T) -> bool,
+) -> Result<LongList, ErrorCode> {
+    let mut list = LongList::new::<R>(version);
     let mut charge = cx.shard.memory.responses.charge(0);
-    while let Some(list) = lists.next().await {
-        listing.unanswered += usize::from(list.is_none());
-        let items = list.unwrap_or_default();
-        charge.grow(items.len() * LISTED_BYTES);
-        listing.items.extend(items);
-    }
-    listing
+    let take = |mut items: Vec<T>| {
+        items.retain(&is_shown);
+        charge.grow(list.extend(&items));
+    };
+    let unanswered = read_pages(cx, Duration::MAX, read, take).await;
+    if unanswered == 0 { Ok(list) } else { Err(ErrorCode::COORDINATOR_NOT_AVAILABLE) }
+}
+
+/// Encodes a response with the list that [`list_all`] has made for it, if any.
+pub fn encode_listing<R: Request>(
+    header: RequestHeader,
+    response: R::Response,
+    list: Option<LongList>,
+) -> Response {
+    let Some(list) = list else { return Response::encode::<R>(header, &response) };
+    Response { pieces: list.encode_in::<R>(header, &response).pieces, ..Response::default() }
 }
 
 /// Queues `job` for each query, at the coordinator of the id that `id_of` finds in it. An id is

@@ -75,7 +75,7 @@ async fn handle_other(call: IncomingRequest<'_>, api: Api, version: i16) -> Hand
         OffsetDeleteRequest::API => call.submit(groups::offset_delete).await,
         DeleteGroupsRequest::API => call.submit(groups::delete_groups).await,
         OffsetFetchRequest::API => groups::offset_fetch(call),
-        ListGroupsRequest::API => call.defer(groups::list_groups),
+        ListGroupsRequest::API => groups::list_groups(call),
         DescribeGroupsRequest::API => {
             call.defer(|cx, body| groups::describe_groups(cx, body, version))
         }
@@ -100,7 +100,7 @@ async fn handle_other(call: IncomingRequest<'_>, api: Api, version: i16) -> Hand
             call.run_now(|cx, body| transactions::end_txn(cx, body, version)).await
         }
         WriteTxnMarkersRequest::API => call.run_now(transactions::write_txn_markers).await,
-        ListTransactionsRequest::API => call.defer(transactions::list_transactions),
+        ListTransactionsRequest::API => transactions::list_transactions(call),
         DescribeTransactionsRequest::API => call.defer(transactions::describe_transactions),
         DescribeProducersRequest::API => call.defer(transactions::describe_producers),
 

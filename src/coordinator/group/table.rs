@@ -18,12 +18,10 @@ use super::topic_numbers::{DELETED, TopicNumbers};
 use crate::base::{Offset, Timestamp};
 use crate::catalog::Snapshot;
 use crate::coordinator::claims::Claims;
+use crate::coordinator::memory::long_id_bytes;
 use crate::coordinator::packed::{PackedMap, pack, unpack};
 
 const END_OF_ID: u8 = 0xff;
-/// Deleting a group makes a tombstone for each offset, and each holds the group's id. So what an id
-/// has beyond this length is counted for every offset.
-const LONG_ID_BYTES: usize = 256;
 /// At most what an offset adds to the table, besides its metadata and a long id.
 const OFFSET_BYTES: usize = 64;
 
@@ -32,7 +30,6 @@ pub struct GroupTable {
     rows: PackedMap,
     pub topics: TopicNumbers,
     pub claims: Claims,
-    long_id_bytes: usize,
 }
 
 /// A committed offset. A field that is usually near another is kept as the difference, which packs
@@ -93,7 +90,7 @@ impl GroupSummary<'_> {
 
 impl GroupTable {
     pub fn footprint(&self) -> usize {
-        self.rows.footprint() + self.topics.footprint() + self.long_id_bytes
+        self.rows.footprint() + self.topics.footprint() + self.claims.long_id_bytes()
     }
 
     /// At most what one more offset of the group takes, besides its metadata.
@@ -166,7 +163,6 @@ impl GroupTable {
         });
         if is_new {
             self.claims.add_row(group);
-            self.long_id_bytes += long_id_bytes(group);
         }
     }
 
@@ -178,7 +174,6 @@ impl GroupTable {
         };
         self.topics.remove_offset(number, unpack::<Committed<'_>>(&old).incarnation);
         self.claims.remove_row(group);
-        self.long_id_bytes -= long_id_bytes(group);
         true
     }
 
@@ -263,8 +258,4 @@ fn offset_key(group: &str, number: u32, partition: i32) -> Vec<u8> {
 fn parse_place(bytes: &[u8]) -> Option<(u32, i32)> {
     let (number, partition) = bytes.split_first_chunk()?;
     Some((u32::from_be_bytes(*number), i32::from_be_bytes(*partition.first_chunk()?)))
-}
-
-fn long_id_bytes(group: &str) -> usize {
-    group.len().saturating_sub(LONG_ID_BYTES)
 }

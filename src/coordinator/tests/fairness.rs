@@ -75,3 +75,11 @@ fn a_job_that_makes_up_groups_leaves_room_for_other_groups() {
     let joined = rig.heartbeat(join_heartbeat("audit", "m", &["t"]));
     assert_eq!(joined.assignment.unwrap().topics[0].partitions.len(), 500);
 }
+
+#[test]
+fn ids_that_pack_well_cannot_make_a_listing_without_bound() {
+    let mut rig = transactions();
+    let stem = "x".repeat(30_000);
+    fill(&mut rig, |number| format!("{stem}-{number}"));
+    assert!(rig.coordinator.usage().count * stem.len() < MEMORY);
+}

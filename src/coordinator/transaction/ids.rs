@@ -29,7 +29,7 @@ impl IdTable {
     }
 
     pub fn footprint(&self) -> usize {
-        self.rows.footprint()
+        self.rows.footprint() + self.claims.long_id_bytes()
     }
 
     pub fn get(&self, id: &str) -> Option<Transaction> {

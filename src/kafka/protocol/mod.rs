@@ -8,6 +8,7 @@ mod declare;
 mod error_code;
 mod frame;
 pub mod group_records;
+mod long_list;
 pub mod messages;
 pub mod metadata_records;
 mod refusal;
@@ -19,6 +20,7 @@ pub use error_code::ErrorCode;
 pub use frame::{
     Api, EncodedResponse, Request, RequestHeader, decode_response, encode_request, encode_response,
 };
+pub use long_list::LongList;
 pub use refusal::Refusal;
 pub use versioned::{Versioned, version_of};
 pub use wire::{DecodeError, Reader, Records, SHARE_FROM_BYTES, Wire};

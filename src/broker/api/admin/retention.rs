@@ -2,7 +2,7 @@
 
 use super::{Context, code_and_message};
 use crate::base::expiry::{ClockReading, ExpiryTime};
-use crate::broker::api::coordinator_router::{Listing, list_all};
+use crate::broker::api::coordinator_router::read_pages;
 use crate::broker::shard::Inboxes;
 use crate::catalog::{Snapshot, is_internal};
 use crate::coordinator::{CoordinatorContext, GroupCoordinator};
@@ -20,11 +20,16 @@ pub async fn sapwood_retention(
     // The preview goes by the wall clock, as expiry would once the hold is lifted.
     let expiry = ExpiryTime::at(now.wall);
     let (topics, silent_partitions) = expiring_topics(cx, &shard.catalog(), expiry).await;
-    let asking =
-        list_all(cx, Inboxes::GATHER_TIMEOUT, move |groups: &GroupCoordinator, context, after| {
-            groups.expired_offsets(CoordinatorContext { expiry, ..context }, after)
-        });
-    let Listing { items: mut groups, unanswered: silent_coordinators } = asking.await;
+    let mut groups = Vec::new();
+    let silent_coordinators = read_pages::<GroupCoordinator, _>(
+        cx,
+        Inboxes::GATHER_TIMEOUT,
+        move |all, context, after| {
+            all.expired_offsets(CoordinatorContext { expiry, ..context }, after)
+        },
+        |page| groups.extend(page),
+    )
+    .await;
     groups.sort();
 
     let mut resumed = Ok(());

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Authorize, Context, Verdict, take_denied, topic_errors};
 use crate::kafka::protocol::messages::*;
 use crate::security::acl::Operation::*;
-use crate::security::acl::Resource::{Cluster, Group, Topic, TransactionalId};
+use crate::security::acl::Resource::{Group, Topic, TransactionalId};
 
 whole_request_rules! {
     JoinGroupRequest: |cx, request| cx.denial(Read, Group(&request.group));
@@ -110,14 +110,10 @@ impl Authorize for OffsetDeleteRequest {
     }
 }
 
+/// The list may have millions of entries, so its handler filters and encodes it a page at a time.
 impl Authorize for ListGroupsRequest {
-    fn authorize(&mut self, cx: &Context, _: i16) -> Verdict<Self::Response> {
-        if cx.may(Describe, Cluster) {
-            return Verdict::Allow;
-        }
-        Verdict::amend(|cx, response: &mut Self::Response| {
-            response.groups.retain(|listed| cx.may(Describe, Group(&listed.group)))
-        })
+    fn authorize(&mut self, _: &Context, _: i16) -> Verdict<Self::Response> {
+        Verdict::Allow
     }
 }
 

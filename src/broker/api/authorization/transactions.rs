@@ -103,10 +103,9 @@ impl Authorize for DescribeTransactionsRequest {
     }
 }
 
+/// The list may have millions of entries, so its handler filters and encodes it a page at a time.
 impl Authorize for ListTransactionsRequest {
     fn authorize(&mut self, _: &Context, _: i16) -> Verdict<Self::Response> {
-        Verdict::amend(|cx, response: &mut Self::Response| {
-            response.transactions.retain(|listed| cx.may(Describe, TransactionalId(&listed.id)))
-        })
+        Verdict::Allow
     }
 }

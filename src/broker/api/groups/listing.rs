@@ -2,36 +2,47 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
 
 use crate::broker::api::Context;
-use crate::broker::api::coordinator_router::{ask_each, list_all};
+use crate::broker::api::coordinator_router::{ask_each, encode_listing, list_all};
+use crate::broker::api::request::{Handled, IncomingRequest};
 use crate::catalog::Change;
 use crate::coordinator::{CoordinatorState, GroupCoordinator};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
-use crate::security::acl::Resource;
+use crate::security::acl::{Operation::Describe, Resource};
 
 /// Before this version of DescribeGroups, a group that does not exist is described as dead, with no
 /// error.
 const NOT_FOUND_FROM: i16 = 6;
 
-pub async fn list_groups(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResponse {
+pub fn list_groups(call: IncomingRequest<'_>) -> Handled {
+    let cx = call.cx.clone();
+    let version = call.header.version;
+    let (request, accepted) = call.accept::<ListGroupsRequest>()?;
     let [has_state, has_type] = [request.states, request.types].map(|wanted| {
         let wanted: BTreeSet<_> = wanted.iter().map(|name| name.trim().to_lowercase()).collect();
-        let wanted = Arc::new(wanted);
         move |name: &str| wanted.is_empty() || wanted.contains(&name.to_lowercase())
     });
-    let listing = list_all(&cx, Duration::MAX, move |groups: &GroupCoordinator, _, after| {
-        let mut page = groups.list_groups(after);
-        page.items.retain(|group| has_state(&group.state) && has_type(&group.group_type));
-        page
-    });
-    match listing.await.if_complete() {
-        Ok(groups) => ListGroupsResponse { groups, ..Default::default() },
-        Err(error) => ListGroupsResponse { error, ..Default::default() },
-    }
+    let listing = async move {
+        let sees_all = cx.may(Describe, Resource::Cluster);
+        let is_shown = |listed: &ListedGroup| {
+            has_state(&listed.state)
+                && has_type(&listed.group_type)
+                && (sees_all || cx.may(Describe, Resource::Group(&listed.group)))
+        };
+        let list = list_all::<ListGroupsRequest, GroupCoordinator, _>(
+            &cx,
+            version,
+            |groups, _, after| groups.list_groups(after),
+            is_shown,
+        );
+        match list.await {
+            Ok(list) => (ListGroupsResponse::default(), Some(list)),
+            Err(error) => (ListGroupsResponse { error, ..Default::default() }, None),
+        }
+    };
+    Ok(accepted.answer_with(listing, encode_listing::<ListGroupsRequest>))
 }
 
 /// The bit set of what the client may do to the group, if it has asked for that.

@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::broker::api::Context;
-use crate::broker::api::coordinator_router::{ask_each, list_all};
+use crate::broker::api::coordinator_router::{ask_each, encode_listing, list_all};
+use crate::broker::api::request::{Handled, IncomingRequest};
 use crate::broker::shard::Shard;
 use crate::catalog::Change;
 use crate::coordinator::TransactionCoordinator;
@@ -14,22 +14,26 @@ use crate::coordinator::transaction::{Filter, TransactionVersion, TxnPartition};
 use crate::kafka::format::transaction::{Decision, Marker, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
+use crate::security::acl::{Operation::Describe, Resource};
 
-pub async fn list_transactions(
-    cx: Rc<Context>,
-    request: ListTransactionsRequest,
-) -> ListTransactionsResponse {
-    let listed = async {
+pub fn list_transactions(call: IncomingRequest<'_>) -> Handled {
+    let cx = call.cx.clone();
+    let version = call.header.version;
+    let (request, accepted) = call.accept::<ListTransactionsRequest>()?;
+    let listed = async move {
         let filter = Arc::new(Filter::new(request)?);
         let unknown_states = filter.unknown_states();
-        let listing =
-            list_all(&cx, Duration::MAX, move |owner: &TransactionCoordinator, cx, after| {
-                owner.list(cx, &filter, after)
-            });
-        let transactions = listing.await.if_complete()?;
-        Ok(ListTransactionsResponse { unknown_states, transactions, ..Default::default() })
+        let list = list_all::<ListTransactionsRequest, TransactionCoordinator, _>(
+            &cx,
+            version,
+            move |owner, cx, after| owner.list(cx, &filter, after),
+            |listed| cx.may(Describe, Resource::TransactionalId(&listed.id)),
+        );
+        Ok((ListTransactionsResponse { unknown_states, ..Default::default() }, Some(list.await?)))
     };
-    listed.await.unwrap_or_else(|error| ListTransactionsResponse { error, ..Default::default() })
+    let refuse = |error| (ListTransactionsResponse { error, ..Default::default() }, None);
+    let listing = async move { listed.await.unwrap_or_else(refuse) };
+    Ok(accepted.answer_with(listing, encode_listing::<ListTransactionsRequest>))
 }
 
 pub async fn describe_transactions(
