@@ -18,7 +18,6 @@ use crate::base::memory::{Budget, Charge, Memory};
 const BUFFER_BYTES: usize = 1 << 20;
 /// The part of those buffers that a merge may count on, however small the share is.
 const MIN_MERGE_BYTES: usize = 64 << 10;
-const MIN_SHARE_BYTES: usize = 2 << 10;
 
 #[derive(Clone)]
 pub struct PassMemory {
@@ -72,7 +71,7 @@ impl PassMemory {
 
 fn share_for(memory: &Memory, log_bytes: u64, most: usize) -> usize {
     let wanted = usize::try_from(log_bytes / 16).unwrap_or(usize::MAX);
-    wanted.clamp(memory.share() / 256, most).max(MIN_SHARE_BYTES)
+    wanted.clamp(memory.share() / 256, most)
 }
 
 /// A part of a pass's share, with what has been borrowed on top of it until this is dropped.
