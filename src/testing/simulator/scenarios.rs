@@ -182,3 +182,27 @@ fn markers_and_coordinators_batches_are_not_dated_by_a_set_back_that_is_not_stor
         }
     });
 }
+
+/// Each of these batches takes more memory than the broker has, and is recompressed off the shard.
+#[test]
+fn requests_of_costly_batches_wait_for_one_another_and_keep_their_order() {
+    let settings = [("compression.type", "zstd"), ("compression.zstd.level", "16")];
+    with_topic(&settings, async |_, node| {
+        let value = vec![0; 3 << 20];
+        let records = [Record::new(0, None, Some(&value))];
+        let sent = Batch::build(&records, SimulatedClock::START, Codec::Lz4, Producer::NONE);
+        let partition = |index| ProducePartition { index, records: Some(sent.to_bytes()) };
+        let mut request = requests::produce("t", 0, sent.to_bytes());
+        request.topics[0].partitions = [0, 1, 0].map(partition).into();
+        let writers = (0..3).map(async |shard| node.send(shard, &request).await.await);
+        let mut offsets = Vec::new();
+        for response in futures_util::future::join_all(writers).await {
+            let answers = &response.topics[0].partitions;
+            assert!(answers[0].base_offset < answers[2].base_offset, "{answers:?}");
+            offsets.extend([answers[0].base_offset.0, answers[2].base_offset.0]);
+        }
+        offsets.sort();
+        assert_eq!(offsets, [0, 1, 2, 3, 4, 5]);
+        assert!(node.connections.iter().all(|cx| cx.shard.memory.codecs.used() == 0));
+    });
+}
