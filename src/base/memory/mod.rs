@@ -29,7 +29,6 @@ macro_rules! uses {
         #[derive(Clone)]
         pub struct Memory {
             pool: Arc<Pool>,
-            pub total: usize,
             $($(#[$doc])* pub $name: Arc<Budget>,)*
         }
 
@@ -44,7 +43,7 @@ macro_rules! uses {
                 let view = |_| {
                     let mut budgets = (0..).map(|index| pool.budget(index));
                     $(let $name = budgets.next().expect("the range has no end");)*
-                    Self { pool: pool.clone(), total: bytes / shards, $($name),* }
+                    Self { pool: pool.clone(), $($name),* }
                 };
                 (0..shards).map(view).collect()
             }
@@ -115,16 +114,6 @@ impl Memory {
     /// The process's budget, divided by the number of shards.
     pub fn share(&self) -> usize {
         self.pool.bytes / self.pool.shards
-    }
-
-    /// The largest request, in bytes, whatever `socket.request.max.bytes` allows.
-    pub fn max_request_bytes(&self) -> usize {
-        self.total / 4
-    }
-
-    /// The most bytes that a request's lists and strings may take once decoded.
-    pub fn max_decoded_bytes(&self) -> usize {
-        self.total / 32
     }
 
     /// The uses in which a frame waits for the memory of its whole length.
