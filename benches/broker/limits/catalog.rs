@@ -94,7 +94,7 @@ fn measure(
             entries.add(connection, first..count.min(first + PER_REQUEST)).await?;
         }
         if !setup.is_quick {
-            settle(process).await?;
+            settle(process)?;
         }
         let bytes = process.status_bytes("VmRSS")?.saturating_sub(empty) / count as u64;
         let mut costs = Vec::new();
@@ -112,10 +112,10 @@ fn measure(
 }
 
 /// Waits until the broker is all but idle. It makes new partitions' files in the background.
-async fn settle(process: Process) -> Result<()> {
+pub fn settle(process: Process) -> Result<()> {
     loop {
         let before = process.cpu_time()?;
-        tokio::time::sleep(QUIET_FOR).await;
+        std::thread::sleep(QUIET_FOR);
         if process.cpu_time()? - before < QUIET_FOR / 50 {
             return Ok(());
         }

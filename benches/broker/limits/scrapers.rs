@@ -9,6 +9,7 @@ use sapwood::unstable::messages::committed_offsets::*;
 use sapwood::unstable::messages::find_coordinator::FindCoordinatorRequest;
 
 use super::case::{Case, Setup};
+use super::catalog::settle;
 use crate::daemon::Daemon;
 use crate::{Result, session};
 
@@ -36,6 +37,9 @@ fn large_scrapes(setup: &Setup<'_>) -> Result<()> {
         let daemon = Daemon::start(setup.scratch, &[])?;
         session::runtime()?.block_on(fill(&daemon, groups, partitions))?;
         let process = daemon.process();
+        if !setup.is_quick {
+            settle(process)?;
+        }
         // This resets the peak to what is resident now.
         std::fs::write(format!("/proc/{}/clear_refs", process.0), "5")?;
         let resident = process.status_bytes("VmRSS")?;
