@@ -323,7 +323,7 @@ pub const BROKER: &[Setting] = settings! {
         => "A produced batch is refused if its records expand to more than this. Expanding takes \
             time but little memory, so by default there is no limit, as in Kafka.";
     "sapwood.partitions.max": Int(1, MAX) = "1000000"
-        => "The broker holds at most this many partitions, over all topics.";
+        => "The broker holds at most this many partitions, apart from those of its own topics.";
     "sapwood.groups.max": Int(1, MAX)
         => "The broker holds at most this many groups. By default, only their memory is limited.";
     "sapwood.groups.memory.bytes": Long(1 << 20)

@@ -2,7 +2,7 @@
 //!
 //! Segments are open only in a cache, so they give way. Under a limit of 20,000 with two shards,
 //! each shard's cache may have about 4,950 files while there are few connections. The caches shrink
-//! ahead of the connections, down to 256 files each, which leaves 19,304 for those. What a shard
+//! ahead of the connections, down to 256 files each, which leaves 19,296 for those. What a shard
 //! always keeps is enough for its rolls and syncs.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -12,8 +12,8 @@ use crate::broker::http;
 
 /// The descriptors kept for the standard streams, listeners, locks and the catalog.
 const PROCESS_DESCRIPTORS: usize = 32;
-/// The descriptors kept for each shard's ring, poller, journal and checkpoint.
-const SHARD_DESCRIPTORS: usize = 12;
+/// The descriptors kept for each shard's ring, poller, journal, checkpoint and compaction.
+const SHARD_DESCRIPTORS: usize = 16;
 const MIN_HTTP_CONNECTIONS: usize = 16;
 /// A shard reads and writes at full depth with this many.
 const MIN_SEGMENT_DESCRIPTORS: usize = 256;
@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn connections_get_nearly_all_of_a_usual_limit() {
-        assert_eq!(Descriptors::new(20_000, 2).unwrap().max_connections(), 19_304);
+        assert_eq!(Descriptors::new(20_000, 2).unwrap().max_connections(), 19_296);
         assert!(Descriptors::new(65_536, 48).unwrap().max_connections() > 50_000);
     }
 }

@@ -10,7 +10,7 @@ use crate::kafka::protocol::messages::retention::SapwoodRetentionRequest;
 use crate::kafka::protocol::{ErrorCode, Request};
 use crate::security::acl::Acl;
 
-/// sapwood takes no more filters in one DeleteAcls.
+/// sapwood takes no more filters in one DeleteAcls, unless they name a resource or a principal.
 const ENTRIES_PER_REQUEST: usize = 1000;
 /// Kafka's controller changes no more ACLs for one request.
 const CHANGES_PER_REQUEST: usize = 10_000;
