@@ -32,11 +32,6 @@ impl PartitionTable {
         self.by_id.borrow().values().cloned().collect()
     }
 
-    /// Visits the partitions without making a list. `visit` may not add or remove one.
-    pub fn for_each(&self, visit: impl FnMut(&Rc<Partition>)) {
-        self.by_id.borrow().values().for_each(visit);
-    }
-
     pub fn awake_count(&self) -> usize {
         self.awake.borrow().len()
     }

@@ -113,6 +113,24 @@ async fn f02_what_follows_a_rest_survives_a_power_cut_with_or_without_the_journa
 }
 
 #[tokio::test(start_paused = true)]
+async fn f07_the_journal_shows_a_waking_that_the_checkpoint_has_lost() {
+    const CHECKPOINT: &str = ".sapwood/checkpoints/1-0";
+    for bytes in [SMALL, LARGE] {
+        let machine = machine_with(1);
+        let run = machine.run(async |node| {
+            let mut log = fill(node, 1, SMALL).await;
+            sleep(SETTLED).await;
+            let at_rest = machine.volume.read(CHECKPOINT).await.unwrap();
+            log.extend(fill(node, 1, bytes).await);
+            (log, at_rest)
+        });
+        let (log, at_rest) = run.await;
+        machine.volume.replace(CHECKPOINT, at_rest).await.unwrap();
+        assert!(machine.read_log().await == log, "{bytes}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn f18_files_at_rest_are_checked_before_their_first_use_and_without_any() {
     let machine = machine_with(MANY);
     machine.run(write_to_each_and_settle).await;
