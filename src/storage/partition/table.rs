@@ -12,7 +12,7 @@ use crate::base::PartitionId;
 #[derive(Default)]
 pub struct PartitionTable {
     by_id: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
-    /// Those that are not at rest. Only these are looked at regularly.
+    /// Those that have been created, and are not at rest. Only these are looked at regularly.
     awake: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
     compaction_candidates: RefCell<BTreeSet<PartitionId>>,
     is_closing: Cell<bool>,
@@ -36,7 +36,7 @@ impl PartitionTable {
         self.awake.borrow().len()
     }
 
-    /// A list of the partitions that are not at rest.
+    /// A list of the partitions that are awake.
     pub fn awake(&self) -> Vec<Rc<Partition>> {
         self.awake.borrow().values().cloned().collect()
     }
@@ -55,6 +55,11 @@ impl PartitionTable {
     /// Call this when the record that takes that back has been pushed.
     pub fn begin_waking(&self, partition: &Partition) {
         partition.begin_waking();
+        self.note_awake(partition);
+    }
+
+    /// Lists a partition that has been created, or is waking.
+    pub fn note_awake(&self, partition: &Partition) {
         self.awake.borrow_mut().extend(self.get(partition.id).map(|found| (found.id, found)));
     }
 
@@ -70,7 +75,7 @@ impl PartitionTable {
     pub fn insert(&self, partition: Partition) -> Rc<Partition> {
         let partition = Rc::new(partition);
         self.by_id.borrow_mut().insert(partition.id, partition.clone());
-        if !partition.state().is_at_rest() {
+        if partition.state().has_files() && !partition.state().is_at_rest() {
             self.awake.borrow_mut().insert(partition.id, partition.clone());
         }
         self.note_for_compaction(&partition);

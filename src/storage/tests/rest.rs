@@ -43,6 +43,16 @@ async fn idle_partitions_take_no_turns_no_disk_calls_and_no_tails() {
     run.await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn partitions_that_wait_to_be_created_take_no_turns_and_hold_up_no_append() {
+    let machine = machine_with(10 * MANY);
+    let run = machine.run(async |node| {
+        node.append(10 * MANY - 1, batch(1, LARGE)).await.unwrap();
+        assert!(node.store(0).partitions.awake_count() < MANY);
+    });
+    run.await;
+}
+
 #[test]
 fn a_partition_fits_one_of_the_allocators_smaller_sizes() {
     let with_counts = size_of::<Partition>() + 2 * size_of::<usize>();

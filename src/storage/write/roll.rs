@@ -43,6 +43,7 @@ impl Roller {
         match state {
             State::Uncreated => {
                 writer.create_partition().await?;
+                self.partitions.note_awake(partition);
                 self.checkpointer.collect_changes(partition).await;
                 self.push_new_segment(partition);
             }
