@@ -23,7 +23,8 @@ pub const CASES: &[Case] = &[
 
 /// The budget that a container of 1 GiB gives the broker.
 const BUDGET: &str = "sapwood.memory.bytes=268435456";
-const LARGE_BATCHES: &str = "message.max.bytes=104857600";
+/// Start-up refuses a limit of which that budget cannot hold three batches.
+const LARGE_BATCHES: &str = "message.max.bytes=75000000";
 const TOPIC: &str = "codecs";
 
 /// Text that every codec shrinks, and none to less than a quarter.
