@@ -382,8 +382,14 @@ impl Charge {
 
     pub fn resize(&mut self, bytes: usize) {
         let old = std::mem::replace(&mut self.bytes, bytes);
-        if old != bytes && self.budget.count(old, bytes) {
+        if old == bytes {
+            return;
+        }
+        if self.budget.count(old, bytes) {
             self.budget.pool.serve_waiters();
+        } else if bytes < old && self.budget.is_wanted() {
+            // The pool had never heard of these bytes, but they have kept this shard's waiters out.
+            self.budget.whole_use().serve_waiters();
         }
     }
 }

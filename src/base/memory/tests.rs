@@ -83,6 +83,17 @@ fn a_waiter_goes_on_when_another_use_on_another_shard_gives_memory_back() {
     assert_eq!(room.now_or_never(), Some(()));
 }
 
+#[test]
+fn a_waiter_goes_on_when_bytes_that_were_never_published_are_given_back() {
+    let budget = Memory::new(100 * MIB).responses;
+    let _nearly_all = budget.charge(budget.limit() - 1000);
+    let last = budget.charge(1000);
+    let mut room = pin!(budget.room());
+    assert_eq!(room.as_mut().now_or_never(), None);
+    drop(last);
+    assert_eq!(room.now_or_never(), Some(()));
+}
+
 #[tokio::test]
 async fn each_waiter_for_room_sees_what_the_one_before_has_charged() {
     let budget = Memory::new(100 * MIB).responses;
