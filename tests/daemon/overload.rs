@@ -1,8 +1,10 @@
 //! More clients than memory holds. Those that make progress all finish, and broken ones keep nobody
 //! out. The part `limits` of the benchmarks has the times and the resident memory.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::FileExt;
 use std::sync::Barrier;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -195,26 +197,50 @@ fn slow_writers_of_four_times_the_budget_all_finish_and_none_is_closed() {
     assert_eq!(daemon.client().produce("t", 0, plain_batch(b"")), Ok(64));
 }
 
+/// Asks for each of the first `count` records of `large` on a connection that does not read yet.
+///
 /// No socket takes a whole response, and the budget holds only a few. So each reader is served only
 /// once an earlier one has given up its records.
+fn paused_readers(daemon: &Daemon, count: usize) -> Vec<Client> {
+    let pause = |offset| {
+        let mut client = narrow(daemon);
+        ask_for(&mut client, "large", offset);
+        client.stream.peek(&mut [0]).unwrap();
+        client
+    };
+    (0..count).map(pause).collect()
+}
+
 #[test]
 fn f24_readers_that_pause_give_up_their_memory_and_still_get_every_byte() {
     let home = Home::new();
     let daemon = start(&home, 2, 32 * MIB);
     let records = fill(&daemon, 8, 8_000_000);
-    let pause = |offset| {
-        let mut client = narrow(&daemon);
-        ask_for(&mut client, "large", offset);
-        client.stream.peek(&mut [0]).unwrap();
-        client
-    };
-    let paused = Vec::from_iter((0..records.len()).map(pause));
+    let paused = paused_readers(&daemon, records.len());
     assert!(used_bytes(&daemon) < 40 * MIB);
     for (mut client, value) in paused.into_iter().zip(&records) {
         assert!(receive_values(&mut client.stream, Duration::ZERO)[0] == value);
     }
     let log = daemon.stop();
     assert!(!log.contains("closed the connection"), "{log}");
+}
+
+#[test]
+fn f05_a_bit_that_flips_while_a_reader_pauses_is_not_sent() {
+    const FLIPPED_AT: usize = 7_000_000;
+    let home = Home::new();
+    let daemon = start(&home, 2, 32 * MIB);
+    let records = fill(&daemon, 6, 8_000_000);
+    let mut first = paused_readers(&daemon, records.len()).swap_remove(0);
+    let path = home.path("data/large-0/00000000000000000000.log");
+    let segment = File::options().read(true).write(true).open(path).unwrap();
+    let mut byte = [0];
+    segment.read_exact_at(&mut byte, FLIPPED_AT as u64).unwrap();
+    segment.write_all_at(&[byte[0] ^ 1], FLIPPED_AT as u64).unwrap();
+    let received = first.stream.read_to_end(&mut Vec::new()).unwrap();
+    assert!((FLIPPED_AT - 2 * MIB..FLIPPED_AT + 1000).contains(&received), "{received}");
+    let log = daemon.stop();
+    assert!(log.contains("have changed on disk"), "{log}");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 use super::replies::ReplyQueue;
 use super::shared_stream::SharedStream;
 use super::stall_timeout::{SHORT_PATIENCE, StallTimeout};
-use super::unsent::Unsent;
+use super::unsent::{Mismatch, Unsent};
 use crate::base::memory::{Charge, Memory};
 use crate::broker::api::{Arrival, Context, Egress, RecordSource, Response};
 
@@ -50,6 +50,11 @@ pub enum WriteError {
         "the records that it was slow to read have been deleted or compacted, or are unreadable"
     )]
     RecordsGone,
+    #[error(
+        "the records that it was slow to read have changed on disk; its next fetch will report \
+         the damage"
+    )]
+    RecordsChanged,
 }
 
 pub struct ResponseWriter<'a> {
@@ -132,10 +137,9 @@ impl<'a> ResponseWriter<'a> {
         // The memory for what cannot be read again, once the records have been dropped.
         let mut set_aside = None;
         loop {
-            if let Some((source, range)) = self.unsent.gap() {
-                let bytes = self.wait_for_socket(&stall_timeout).await?.min(range.len());
-                let pieces = source.read_again(&self.cx.shard, range.start..range.start + bytes);
-                self.unsent.fill(pieces.await.ok_or(WriteError::RecordsGone)?);
+            if self.unsent.has_gap() {
+                let bytes = self.wait_for_socket(&stall_timeout).await?;
+                self.read_again(bytes).await?;
                 records_since = Some(Instant::now());
             }
             let written = match timeout(CHECK_EVERY, poll_fn(|task| self.poll_write(task))).await {
@@ -163,6 +167,14 @@ impl<'a> ResponseWriter<'a> {
                 self.check_progress(&stall_timeout)?;
             }
         }
+    }
+
+    /// Puts back the next of the records that were dropped, up to `bytes` of them.
+    async fn read_again(&mut self, bytes: usize) -> Result<(), WriteError> {
+        let (source, range) = self.unsent.gap(bytes);
+        let pieces = source.read_again(&self.cx.shard, range).await;
+        let pieces = pieces.ok_or(WriteError::RecordsGone)?;
+        self.unsent.fill(pieces).map_err(|Mismatch| WriteError::RecordsChanged)
     }
 
     /// Waits until the socket has room or a probe is due. Returns how many bytes to offer it.

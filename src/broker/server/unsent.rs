@@ -12,6 +12,10 @@
 //! ```
 //!
 //! In the second state, [`Unsent::gap`] asks for bytes 240 to 1,000 of those records.
+//!
+//! A batch may be far larger than what is read again at a time, so its own CRC cannot check that.
+//! Records were checked when they were first read, and a checksum of each *block* of them is kept
+//! when they are dropped. They are read again in whole blocks, which must match.
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
@@ -22,6 +26,7 @@ use bytes::{Buf, Bytes};
 const PIECES_PER_WRITE: usize = 128;
 /// An idle connection keeps room for this many pieces.
 const IDLE_CAPACITY: usize = 64;
+const BLOCK_BYTES: usize = 16 << 10;
 
 /// `S` says where some records can be read again.
 pub struct Unsent<S> {
@@ -29,13 +34,26 @@ pub struct Unsent<S> {
     pieces: VecDeque<(usize, Bytes)>,
     /// The positions of the records that can be read again, in order.
     records: Vec<(Range<usize>, S)>,
+    /// The records that have ever been dropped, in order.
+    blocks: Vec<Block>,
     /// The positions that are still to be sent.
     left: Range<usize>,
 }
 
+/// Up to [`BLOCK_BYTES`] of one partition's records.
+#[derive(PartialEq)]
+struct Block {
+    positions: Range<usize>,
+    crc: u32,
+}
+
+/// The records that were read again are not those that were dropped.
+#[derive(Debug)]
+pub struct Mismatch;
+
 impl<S: Copy> Unsent<S> {
     pub fn new() -> Self {
-        Self { pieces: VecDeque::new(), records: Vec::new(), left: 0..0 }
+        Self { pieces: VecDeque::new(), records: Vec::new(), blocks: Vec::new(), left: 0..0 }
     }
 
     pub fn len(&self) -> usize {
@@ -92,6 +110,7 @@ impl<S: Copy> Unsent<S> {
         }
         if self.is_empty() {
             self.left = 0..0;
+            self.blocks = Vec::new();
             self.records.clear();
             self.records.shrink_to(IDLE_CAPACITY);
             self.pieces.shrink_to(IDLE_CAPACITY);
@@ -113,33 +132,57 @@ impl<S: Copy> Unsent<S> {
                     let bytes = &piece[from - start..dropped.start - start];
                     kept.push_back((from, Bytes::copy_from_slice(bytes)));
                 }
+                add_to_blocks(&mut self.blocks, &dropped, *start, piece);
                 from = dropped.end;
             }
         }
         self.pieces = kept;
-        let lists =
-            self.pieces.capacity() * size_of::<(usize, Bytes)>() + size_of_val(&*self.records);
+        self.blocks.shrink_to_fit();
+        let lists = self.pieces.capacity() * size_of::<(usize, Bytes)>()
+            + size_of_val(&*self.records)
+            + size_of_val(&*self.blocks);
         lists + self.pieces.iter().map(|(_, piece)| piece.len()).sum::<usize>()
     }
 
-    /// If the next bytes have been dropped, which part of which records they are.
-    pub fn gap(&self) -> Option<(S, Range<usize>)> {
-        let sent = self.left.start;
-        if self.pieces.front().map_or(self.left.end, |(position, _)| *position) == sent {
-            return None;
-        }
-        let (range, source) = &self.records[self.first_ending_after(sent)];
-        Some((*source, sent - range.start..range.len()))
+    /// Whether the next bytes have been dropped.
+    pub fn has_gap(&self) -> bool {
+        self.pieces.front().map_or(self.left.end, |(position, _)| *position) != self.left.start
     }
 
-    /// Puts back the first bytes of the [gap](Self::gap).
-    pub fn fill(&mut self, pieces: Vec<Bytes>) {
-        let mut position = self.left.start + pieces.iter().map(Bytes::len).sum::<usize>();
-        assert!(position <= self.pieces.front().map_or(self.left.end, |(next, _)| *next));
+    /// Which part of which records to read again, given that there [is a gap](Self::has_gap). It is
+    /// as many blocks as fit in `most` bytes, and at least one. Some of the first may have been sent.
+    pub fn gap(&self, most: usize) -> (S, Range<usize>) {
+        let (records, source) = &self.records[self.first_ending_after(self.left.start)];
+        let blocks = self.unsent_blocks();
+        let start = blocks[0].positions.start;
+        let limit = start + most.min(records.end - start);
+        let count = blocks.partition_point(|block| block.positions.end <= limit).max(1);
+        (*source, start - records.start..blocks[count - 1].positions.end - records.start)
+    }
+
+    /// Puts back what [`Self::gap`] has asked for.
+    pub fn fill(&mut self, pieces: Vec<Bytes>) -> Result<(), Mismatch> {
+        let start = self.unsent_blocks()[0].positions.start;
+        let mut found = Vec::new();
+        let mut position = start;
+        for piece in &pieces {
+            add_to_blocks(&mut found, &(start..usize::MAX), position, piece);
+            position += piece.len();
+        }
+        if found.is_empty() || !self.unsent_blocks().starts_with(&found) {
+            return Err(Mismatch);
+        }
         for piece in pieces.into_iter().rev().filter(|piece| !piece.is_empty()) {
             position -= piece.len();
             self.pieces.push_front((position, piece));
         }
+        // This drops the part of the first block that had been sent.
+        self.advance(0);
+        Ok(())
+    }
+
+    fn unsent_blocks(&self) -> &[Block] {
+        &self.blocks[self.blocks.partition_point(|block| block.positions.end <= self.left.start)..]
     }
 
     /// The index of the first records that end after `position`.
@@ -148,14 +191,42 @@ impl<S: Copy> Unsent<S> {
     }
 }
 
+/// Adds to `blocks` what a `piece` at `position` has of these `records`, unless they cover it already.
+fn add_to_blocks(blocks: &mut Vec<Block>, records: &Range<usize>, position: usize, piece: &[u8]) {
+    let covered = blocks.last().map_or(0, |block| block.positions.end);
+    let mut at = records.start.max(position).max(covered);
+    let end = records.end.min(position + piece.len());
+    while at < end {
+        let has_room = |Block { positions, .. }: &mut Block| {
+            positions.start >= records.start && positions.len() < BLOCK_BYTES
+        };
+        let Block { positions, crc } =
+            blocks.pop_if(has_room).unwrap_or(Block { positions: at..at, crc: 0 });
+        let block_end = end.min(positions.start + BLOCK_BYTES);
+        let mut hasher = crc32fast::Hasher::new_with_initial(crc);
+        hasher.update(&piece[at - position..block_end - position]);
+        blocks.push(Block { positions: positions.start..block_end, crc: hasher.finalize() });
+        at = block_end;
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// The unit of the tests' sizes, with which records have several blocks.
+    const SCALE: usize = BLOCK_BYTES / 50;
+
+    fn random(bytes: usize) -> Vec<u8> {
+        let mut random = vec![0; bytes];
+        fastrand::Rng::with_seed(0).fill(&mut random);
+        random
+    }
+
     /// Cuts `bytes` into pieces at random.
     fn cut(mut bytes: &[u8], rng: &mut fastrand::Rng) -> Vec<Bytes> {
         let next = || {
-            let len = rng.usize(..40).min(bytes.len());
+            let len = rng.usize(..40 * SCALE).min(bytes.len());
             (!bytes.is_empty()).then(|| Bytes::copy_from_slice(bytes.split_off(..len).unwrap()))
         };
         std::iter::from_fn(next).collect()
@@ -163,35 +234,55 @@ mod tests {
 
     #[test]
     fn the_socket_gets_the_same_bytes_however_often_records_are_dropped() {
-        let stream = Vec::from_iter((0..600).map(|number| (number % 251) as u8));
+        let stream = random(600 * SCALE);
         let mut unsent = Unsent::new();
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            for start in [0, 300] {
+            for start in [0, 300 * SCALE] {
                 // Here a source is where its records begin in the stream.
-                let records =
-                    [20..90, 95..96, 120..300].map(|range| (range.clone(), start + range.start));
-                unsent.push(cut(&stream[start..][..300], &mut rng), records.into_iter());
+                let records = [20..90, 95..96, 120..300]
+                    .map(|range| range.start * SCALE..range.end * SCALE)
+                    .map(|range| (range.clone(), start + range.start));
+                unsent.push(cut(&stream[start..][..300 * SCALE], &mut rng), records.into_iter());
             }
             let mut sent = Vec::new();
             while !unsent.is_empty() {
                 if rng.bool() {
                     unsent.drop_records();
-                    assert!(
-                        unsent.pieces.iter().map(|(_, piece)| piece.len()).sum::<usize>() <= 98
-                    );
+                    let kept: usize = unsent.pieces.iter().map(|(_, piece)| piece.len()).sum();
+                    assert!(kept <= 98 * SCALE);
                 }
-                if let Some((source, range)) = unsent.gap() {
-                    let len = rng.usize(1..=range.len());
-                    unsent.fill(cut(&stream[source + range.start..][..len], &mut rng));
+                if unsent.has_gap() {
+                    let (source, range) = unsent.gap(rng.usize(..200 * SCALE));
+                    unsent.fill(cut(&stream[source..][range], &mut rng)).unwrap();
                 }
                 let before = sent.len();
-                unsent.with_front(rng.usize(..70), |slices| {
+                unsent.with_front(rng.usize(..70 * SCALE), |slices| {
                     slices.iter().for_each(|slice| sent.extend_from_slice(slice));
                 });
                 unsent.advance(sent.len() - before);
             }
-            assert_eq!(sent, stream, "seed {seed}");
+            assert!(sent == stream, "seed {seed}");
         }
+    }
+
+    #[test]
+    fn records_that_come_back_changed_or_short_are_never_sent() {
+        let records = Bytes::from(random(3 * BLOCK_BYTES));
+        let mut unsent = Unsent::new();
+        unsent.push(vec![records.clone()], std::iter::once((0..records.len(), ())));
+        unsent.advance(100);
+        unsent.drop_records();
+        let ((), range) = unsent.gap(usize::MAX);
+        let again = records.slice(range);
+        for at in [0, BLOCK_BYTES, again.len() - 1] {
+            let mut changed = again.to_vec();
+            changed[at] ^= 1;
+            assert!(unsent.fill(vec![changed.into()]).is_err());
+        }
+        assert!(unsent.fill(vec![again.slice(..5)]).is_err() && unsent.fill(vec![]).is_err());
+        assert!(unsent.has_gap());
+        unsent.fill(vec![again]).unwrap();
+        assert!(!unsent.has_gap());
     }
 }
