@@ -138,8 +138,10 @@ impl<'a> ResponseWriter<'a> {
         let mut set_aside = None;
         loop {
             if self.unsent.has_gap() {
-                let bytes = self.wait_for_socket(&stall_timeout).await?;
+                let bytes = self.wait_for_socket().await?;
+                let asked_at = Instant::now();
                 self.read_again(bytes).await?;
+                stall_timeout.excuse(asked_at.elapsed());
                 records_since = Some(Instant::now());
             }
             let written = match timeout(CHECK_EVERY, poll_fn(|task| self.poll_write(task))).await {
@@ -159,12 +161,12 @@ impl<'a> ResponseWriter<'a> {
                 set_aside = memory.slow_responses.try_reserve(bytes);
                 self.charge.resize(if set_aside.is_some() { 0 } else { bytes });
             }
-            if stall_timeout.is_silent() {
-                return Err(WriteError::Stalled);
-            }
             // A client is not closed for memory that it is about to give up.
-            if records_since.is_none() || !is_short(memory) {
-                self.check_progress(&stall_timeout)?;
+            let is_holding_up = stall_timeout.is_behind_by(SHORT_PATIENCE)
+                && (records_since.is_none() || !is_short(memory))
+                && self.is_in_the_way();
+            if is_holding_up || stall_timeout.is_silent() {
+                return Err(WriteError::Stalled);
             }
         }
     }
@@ -178,32 +180,29 @@ impl<'a> ResponseWriter<'a> {
     }
 
     /// Waits until the socket has room or a probe is due. Returns how many bytes to offer it.
-    async fn wait_for_socket(&self, stall_timeout: &StallTimeout) -> Result<usize, WriteError> {
+    async fn wait_for_socket(&self) -> io::Result<usize> {
         let probe_at = Instant::now() + PROBE_EVERY;
         // Many thousands of clients may be waiting here, and nearly all are in nobody's way.
         let may_be_in_the_way = self.charge.bytes() > 0 || self.replies.has_large();
         let check_after = if may_be_in_the_way { CHECK_EVERY } else { PROBE_EVERY };
         while timeout(check_after, self.output.writable()).await.ok().transpose()?.is_none() {
+            // Such a client is soon closed unless it keeps up, and only a write shows that it does.
+            if self.is_in_the_way() {
+                break;
+            }
             if Instant::now() >= probe_at {
                 return Ok(LEAST_REREAD_BYTES);
             }
-            self.check_progress(stall_timeout)?;
         }
         let bytes = self.output.send_buffer_bytes() / REREAD_DIVISOR;
         Ok(bytes.clamp(LEAST_REREAD_BYTES, MOST_REREAD_BYTES))
     }
 
-    /// Fails if the client has fallen behind while others wait for memory that it cannot give up.
-    fn check_progress(&self, stall_timeout: &StallTimeout) -> Result<(), WriteError> {
+    /// Whether others wait for memory that the connection cannot give up.
+    fn is_in_the_way(&self) -> bool {
         let Memory { requests, responses, .. } = &self.cx.shard.memory;
-        let is_in_the_way = || {
-            (self.charge.bytes() > 0 && responses.is_wanted())
-                || (requests.is_wanted() && self.replies.has_large())
-        };
-        if stall_timeout.is_behind_by(SHORT_PATIENCE) && is_in_the_way() {
-            return Err(WriteError::Stalled);
-        }
-        Ok(())
+        (self.charge.bytes() > 0 && responses.is_wanted())
+            || (requests.is_wanted() && self.replies.has_large())
     }
 
     /// Writes the next bytes, and returns how many. With none left, it waits for TLS to send the

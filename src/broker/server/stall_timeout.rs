@@ -42,6 +42,12 @@ impl StallTimeout {
         }
     }
 
+    /// Notes that the broker has just kept the client waiting for this long.
+    pub fn excuse(&mut self, wait: Duration) {
+        self.last_moved += wait;
+        self.paid_until += wait;
+    }
+
     /// Whether the client is to be closed even if it is in nobody's way.
     pub fn is_silent(&self) -> bool {
         self.last_moved.elapsed() >= LONGEST_SILENCE
@@ -78,6 +84,16 @@ mod tests {
         assert_eq!(tenths_until_behind(0, 1100).await, None);
         assert_eq!(tenths_until_behind(1_100_000, 0).await, Some(5));
         assert_eq!(tenths_until_behind(1_100_000, 100).await, Some(6));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_for_the_broker_counts_neither_against_a_client_nor_for_it() {
+        let mut stall_timeout = StallTimeout::new(1 << 20);
+        sleep(LONGEST_SILENCE).await;
+        stall_timeout.excuse(LONGEST_SILENCE);
+        assert!(!stall_timeout.is_silent() && !stall_timeout.is_behind_by(SHORT_PATIENCE));
+        sleep(SHORT_PATIENCE).await;
+        assert!(stall_timeout.is_behind_by(SHORT_PATIENCE));
     }
 
     #[tokio::test(start_paused = true)]
