@@ -27,7 +27,7 @@ const SCRATCH_BYTES: usize = 32 << 10;
 /// What a connection with nothing in progress may read even when memory has run out, so that
 /// small requests get through a crowd of large ones.
 const ALWAYS_READ_BYTES: usize = 2 << 10;
-/// How often a connection that may not read ahead looks whether memory can be spared again.
+/// How often a connection that may not queue a request looks whether memory can be spared again.
 const RECHECK_EVERY: Duration = Duration::from_millis(250);
 
 thread_local! {
@@ -73,9 +73,6 @@ impl<'a> RequestReader<'a> {
 
     /// Returns the next frame, without its length.
     pub async fn next(&mut self) -> Result<Bytes, ReadError> {
-        while self.replies.unanswered() > 0 && !self.may_read_ahead() {
-            let _ = timeout(RECHECK_EVERY, self.replies.next_answer()).await;
-        }
         while self.ahead.len() < LENGTH_BYTES {
             match timeout(self.cx.config.idle_timeout, self.read_ahead()).await {
                 Ok(read) => read?,
@@ -85,6 +82,9 @@ impl<'a> RequestReader<'a> {
         }
         let length = self.ahead.get_i32();
         let len = self.check_length(length)?;
+        while self.replies.unanswered() > 0 && !self.may_queue(len) {
+            let _ = timeout(RECHECK_EVERY, self.replies.next_answer()).await;
+        }
         match len.cmp(&self.ahead.len()) {
             Ordering::Less => Ok(self.ahead.split_to(len)),
             // Nothing is left behind, so that an idle connection holds no buffer.
@@ -93,10 +93,13 @@ impl<'a> RequestReader<'a> {
         }
     }
 
-    /// Whether a request may be read that has to wait for earlier ones. Their client can draw that
-    /// out, so such requests leave half of the memory to those that are first.
-    fn may_read_ahead(&self) -> bool {
-        self.memory.small_requests.has_room() && self.memory.requests.can_spare(0)
+    /// Whether a request of `len` bytes may be taken on that has to wait for earlier ones. Their
+    /// client can draw that out, so such requests leave half of the memory to those that are first.
+    fn may_queue(&self, len: usize) -> bool {
+        let Memory { small_requests, requests, .. } = self.memory;
+        // A rebalance can take minutes, and a shortage of memory does not end it as it does a poll.
+        let may_be_stuck = len > ALWAYS_READ_BYTES && self.cx.rebalancing.try_lock().is_err();
+        !may_be_stuck && requests.can_spare(0) && small_requests.has_room()
     }
 
     /// Checks a frame's declared length. The limit is far lower until the client has logged in.
