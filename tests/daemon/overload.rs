@@ -295,3 +295,21 @@ fn f24_a_large_request_behind_a_rebalance_holds_up_nobody_else() {
     }
     assert_eq!(member.stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
 }
+
+#[test]
+fn a_producer_keeps_requests_in_progress_while_long_polls_fill_the_memory_for_small_ones() {
+    const BUDGET: usize = 16 * MIB;
+    let home = Home::new();
+    let daemon = start(&home, 1, BUDGET);
+    ["idle", "t"].into_iter().for_each(|topic| daemon.client().create(topic, 1, &[]));
+    let poll = |topic| fetch_request(topic, &[(0, 0)]).with_max_wait_ms(600_000);
+    let polls = frame(&poll("idle"), FETCH, 1).repeat(256);
+    let before = used_bytes(&daemon);
+    let _consumers = Vec::from_iter((0..16).map(|_| send_some(&daemon, &polls)));
+    eventually("the polls are read", || used_bytes(&daemon) > before + BUDGET / 12);
+    // Only a Produce that starts before the poll has been answered can end that.
+    let mut client = daemon.client();
+    client.send(&poll("t"), FETCH);
+    client.send(&produce_request("t", [(0, plain_batch(b"value"))]), PRODUCE);
+    assert_eq!(receive_values(&mut client.stream, Duration::ZERO), [&b"value"[..]]);
+}

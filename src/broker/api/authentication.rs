@@ -93,7 +93,7 @@ pub async fn take_bare_message(cx: &Context, message: Bytes) -> Reply {
         }
         Err(why) => Response { disconnect: Some(why), ..Response::default() },
     };
-    Reply { response: Box::pin(ready(response)), only_waits: true, arrival, is_large: false }
+    Reply { response: Box::pin(ready(response)), only_waits: true, arrival, charged_bytes: 0 }
 }
 
 /// Runs `Login::step`, and delays a refusal.

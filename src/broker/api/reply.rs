@@ -14,6 +14,9 @@ use crate::kafka::protocol::{
     DecodeError, EncodedResponse, ErrorCode, Request, RequestHeader, encode_response,
 };
 
+/// A request that is charged no more than this is small.
+pub(super) const SMALL_REQUEST_BYTES: usize = 16 << 10;
+
 /// A response to come. A connection queues its replies, and awaits them in order.
 pub struct Reply {
     pub response: LocalBoxFuture<'static, Response>,
@@ -21,8 +24,15 @@ pub struct Reply {
     /// The connection may then leave it half-polled while a slow client reads earlier responses.
     pub only_waits: bool,
     pub arrival: Arrival,
-    /// Whether the request holds memory that others may have to wait for, until it is answered.
-    pub is_large: bool,
+    /// What the request was charged when it was decoded. It holds that until it is answered.
+    pub charged_bytes: usize,
+}
+
+impl Reply {
+    /// Whether the request holds memory that others may have to wait for.
+    pub fn is_large(&self) -> bool {
+        self.charged_bytes > SMALL_REQUEST_BYTES
+    }
 }
 
 /// What the metrics need to know of a request once it has been answered.

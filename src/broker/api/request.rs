@@ -13,6 +13,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::authorization::{Amendment, Authorize, Verdict};
+use super::reply::SMALL_REQUEST_BYTES;
 use super::{Arrival, Context, Disconnect, Reply, Response};
 use crate::base::memory::{Charge, Memory};
 use crate::coordinator::ClientInfo;
@@ -23,8 +24,6 @@ use crate::kafka::protocol::{DecodeError, Reader, Request, RequestHeader};
 const WORKING_COPIES: usize = 4;
 /// The memory of a request's place in its connection's queue, and of its messages to other shards.
 const REPLY_BYTES: usize = 512;
-/// A request that is charged no more than this is small.
-const SMALL_REQUEST_BYTES: usize = 16 << 10;
 /// A request's lists and strings may take this many times its length once decoded, which no real
 /// request comes near. A few bytes could otherwise stand for megabytes of empty elements.
 const DECODED_PER_BYTE: usize = 16;
@@ -48,8 +47,8 @@ pub struct AcceptedRequest<R: Request> {
     arrived_at: Instant,
     /// See [`Reply::only_waits`].
     only_waits: bool,
-    /// See [`Reply::is_large`].
-    is_large: bool,
+    /// See [`Reply::charged_bytes`].
+    charged_bytes: usize,
     /// The memory for what the request is turned into, until it is answered.
     pub charge: Charge,
     /// What authorization and translation have yet to do to the response.
@@ -195,11 +194,17 @@ impl<'a> IncomingRequest<'a> {
 
     fn into_accepted<R: Request>(self, decoded_bytes: usize) -> AcceptedRequest<R> {
         let Self { cx, header, arrived_at, .. } = self;
-        let bytes = REPLY_BYTES + decoded_bytes * WORKING_COPIES;
+        let charged_bytes = REPLY_BYTES + decoded_bytes * WORKING_COPIES;
         let Memory { small_requests, requests, .. } = &cx.shard.memory;
-        let is_large = bytes > SMALL_REQUEST_BYTES;
-        let charge = if is_large { requests.charge(bytes) } else { small_requests.charge(bytes) };
-        AcceptedRequest { header, arrived_at, only_waits: false, is_large, charge, amendment: None }
+        let budget = if charged_bytes > SMALL_REQUEST_BYTES { requests } else { small_requests };
+        AcceptedRequest {
+            header,
+            arrived_at,
+            only_waits: false,
+            charged_bytes,
+            charge: budget.charge(charged_bytes),
+            amendment: None,
+        }
     }
 }
 
@@ -235,7 +240,7 @@ impl<R: Authorize> AcceptedRequest<R> {
         outcome: impl Future<Output = (R::Response, T)> + 'static,
         encode: impl FnOnce(RequestHeader, R::Response, T) -> Response + 'static,
     ) -> Reply {
-        let Self { header, arrived_at, only_waits, is_large, mut charge, amendment } = self;
+        let Self { header, arrived_at, only_waits, charged_bytes, mut charge, amendment } = self;
         let arrival = Arrival { api_key: header.api_key, at: arrived_at };
         if !only_waits {
             // This future has the state of a whole handler.
@@ -248,6 +253,6 @@ impl<R: Authorize> AcceptedRequest<R> {
             let _held_until_encoded = charge;
             encode(header, response, extra)
         });
-        Reply { response: Box::pin(response), only_waits, arrival, is_large }
+        Reply { response: Box::pin(response), only_waits, arrival, charged_bytes }
     }
 }

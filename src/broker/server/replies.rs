@@ -64,7 +64,12 @@ impl ReplyQueue {
 
     /// Whether a waiting reply [is large](Reply::is_large).
     pub fn has_large(&self) -> bool {
-        self.waiting.borrow().iter().any(|reply| reply.is_large)
+        self.waiting.borrow().iter().any(Reply::is_large)
+    }
+
+    /// The memory of the waiting replies' requests.
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting.borrow().iter().map(|reply| reply.charged_bytes).sum()
     }
 
     pub fn unanswered(&self) -> usize {

@@ -27,6 +27,9 @@ const SCRATCH_BYTES: usize = 32 << 10;
 /// What a connection with nothing in progress may read even when memory has run out, so that
 /// small requests get through a crowd of large ones.
 const ALWAYS_READ_BYTES: usize = 2 << 10;
+/// What a connection's queued requests may hold even when small requests have no room. A producer
+/// then keeps its few requests in progress beside any number of consumers' long polls.
+const ALWAYS_QUEUED_BYTES: usize = 4 << 10;
 /// How often a connection that may not queue a request looks whether memory can be spared again.
 const RECHECK_EVERY: Duration = Duration::from_millis(250);
 
@@ -99,7 +102,9 @@ impl<'a> RequestReader<'a> {
         let Memory { small_requests, requests, .. } = self.memory;
         // A rebalance can take minutes, and a shortage of memory does not end it as it does a poll.
         let may_be_stuck = len > ALWAYS_READ_BYTES && self.cx.rebalancing.try_lock().is_err();
-        !may_be_stuck && requests.can_spare(0) && small_requests.has_room()
+        !may_be_stuck
+            && requests.can_spare(0)
+            && (small_requests.has_room() || self.replies.waiting_bytes() < ALWAYS_QUEUED_BYTES)
     }
 
     /// Checks a frame's declared length. The limit is far lower until the client has logged in.
