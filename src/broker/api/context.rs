@@ -159,6 +159,12 @@ impl Context {
         self.throttle.choose(kind, quotas, self.login.principal().user(), client_id());
     }
 
+    /// Whether a JoinGroup or SyncGroup is in progress. It takes no lock: the guard of
+    /// [`Self::rebalancing`] is that mutex's only other owner.
+    pub fn is_rebalancing(&self) -> bool {
+        Arc::strong_count(&self.rebalancing) > 1
+    }
+
     /// Waits until the last throttle time has passed. Returns `false` if the connection began to
     /// close first.
     pub async fn wait_for_quota(&self, kind: QuotaType) -> bool {

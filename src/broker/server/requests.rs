@@ -101,7 +101,7 @@ impl<'a> RequestReader<'a> {
     fn may_queue(&self, len: usize) -> bool {
         let Memory { small_requests, requests, .. } = self.memory;
         // A rebalance can take minutes, and a shortage of memory does not end it as it does a poll.
-        let may_be_stuck = len > ALWAYS_READ_BYTES && self.cx.rebalancing.try_lock().is_err();
+        let may_be_stuck = len > ALWAYS_READ_BYTES && self.cx.is_rebalancing();
         !may_be_stuck
             && requests.can_spare(0)
             && (small_requests.has_room() || self.replies.waiting_bytes() < ALWAYS_QUEUED_BYTES)
