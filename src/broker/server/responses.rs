@@ -50,10 +50,7 @@ pub enum WriteError {
         "the records that it was slow to read have been deleted or compacted, or are unreadable"
     )]
     RecordsGone,
-    #[error(
-        "the records that it was slow to read have changed on disk; its next fetch will report \
-         the damage"
-    )]
+    #[error("the records that it was slow to read have changed on disk, by damage or compaction")]
     RecordsChanged,
 }
 
