@@ -6,6 +6,10 @@
 //! entry   front   back   the middle's length   the middle   the change in the number   (varints)
 //! ```
 //!
+//! The CRC is XORed with the block's *serial*, which counts up from a random number that only the
+//! pass knows. A write that the disk loses or misplaces can leave a sound block of another run, or
+//! of an earlier pass's file, and its offsets would remove the wrong records.
+//!
 //! A key is stored as what it does not share with the one before. After `user-0017/eu` at offset
 //! 900, `user-0023/eu` at offset 850 is a front of 7, a back of 3, the middle `23`, and −50. With
 //! that and zstd, a run is about as small as a compressed log, whose keys may be many times its size.
@@ -37,15 +41,22 @@ pub struct Corrupt;
 #[derive(Default)]
 pub struct Piece {
     pub bytes: Vec<u8>,
-    /// Set on a run's last piece: what a merge needs for the run, besides the bytes that it reads
-    /// ahead.
-    pub cursor_bytes: Option<usize>,
+    /// Set on a run's last piece.
+    pub summary: Option<RunSummary>,
+}
+
+/// What a merge must know of a run before it reads that.
+#[derive(Clone, Copy)]
+pub struct RunSummary {
+    /// The memory that the merge needs for the run, besides the bytes that it reads ahead.
+    cursor_bytes: usize,
+    first_serial: u32,
 }
 
 /// A run that has been stored.
 pub struct Run {
     pub positions: Range<u64>,
-    pub cursor_bytes: usize,
+    pub summary: RunSummary,
 }
 
 /// Encodes one run after another.
@@ -58,10 +69,14 @@ pub struct RunWriter {
     longest_key: usize,
     block: Vec<u8>,
     finished_blocks: Vec<u8>,
+    /// The serials of the run's first block, and of its next.
+    first_serial: u32,
+    serial: u32,
 }
 
 impl RunWriter {
     pub fn new(block_bytes: usize) -> Self {
+        let serial = fastrand::u32(..);
         Self {
             block_bytes,
             compressor: Compressor::new(ZSTD_LEVEL).expect(CANNOT_FAIL),
@@ -70,6 +85,8 @@ impl RunWriter {
             longest_key: 0,
             block: Vec::new(),
             finished_blocks: Vec::new(),
+            first_serial: serial,
+            serial,
         }
     }
 
@@ -101,13 +118,16 @@ impl RunWriter {
 
     /// Takes the bytes so far. After the run's last piece, the next entry begins another run.
     pub fn take_piece(&mut self, is_last: bool) -> Piece {
-        let mut cursor_bytes = None;
+        let mut summary = None;
         if is_last {
             self.end_block();
-            cursor_bytes = Some(2 * self.block_bytes + self.longest_key);
+            summary = Some(RunSummary {
+                cursor_bytes: 2 * self.block_bytes + self.longest_key,
+                first_serial: std::mem::replace(&mut self.first_serial, self.serial),
+            });
             (self.key, self.number, self.longest_key) = Default::default();
         }
-        Piece { bytes: std::mem::take(&mut self.finished_blocks), cursor_bytes }
+        Piece { bytes: std::mem::take(&mut self.finished_blocks), summary }
     }
 
     fn end_block(&mut self) {
@@ -120,7 +140,8 @@ impl RunWriter {
         self.finished_blocks.extend_from_slice(header.as_flattened());
         self.finished_blocks.extend_from_slice(&packed);
         let (crc, rest) = self.finished_blocks[start..].split_at_mut(CRC_BYTES);
-        crc.copy_from_slice(&crc_fast::crc32_iscsi(rest).to_be_bytes());
+        crc.copy_from_slice(&(crc_fast::crc32_iscsi(rest) ^ self.serial).to_be_bytes());
+        self.serial = self.serial.wrapping_add(1);
         self.block.clear();
     }
 }
@@ -148,6 +169,10 @@ struct Cursor {
     /// The bytes that have been read after that block, and the positions of those that have not.
     ahead: Vec<u8>,
     unread: Range<u64>,
+    /// The serial that the next block must have.
+    serial: u32,
+    /// A packed length above this is damage, which could otherwise bring the whole run into memory.
+    max_packed_bytes: usize,
 }
 
 enum Step {
@@ -178,11 +203,15 @@ impl Cursor {
     fn load_block(&mut self, decompressor: &mut Decompressor<'_>) -> Result<bool, Corrupt> {
         let Some(mut header) = self.ahead.get(..HEADER_BYTES) else { return Ok(false) };
         let [crc, packed_bytes, plain_bytes] = [(); 3].map(|()| header.get_u32());
-        let end = HEADER_BYTES + packed_bytes as usize;
-        let Some(block) = self.ahead.get(..end) else { return Ok(false) };
-        if crc_fast::crc32_iscsi(&block[CRC_BYTES..]) != crc {
+        if packed_bytes as usize > self.max_packed_bytes {
             return Err(Corrupt);
         }
+        let end = HEADER_BYTES + packed_bytes as usize;
+        let Some(block) = self.ahead.get(..end) else { return Ok(false) };
+        if crc_fast::crc32_iscsi(&block[CRC_BYTES..]) != crc ^ self.serial {
+            return Err(Corrupt);
+        }
+        self.serial = self.serial.wrapping_add(1);
         let plain = decompressor.decompress(&block[HEADER_BYTES..], plain_bytes as usize);
         self.block = plain.map_err(|_| Corrupt)?;
         self.ahead = self.ahead.split_off(end);
@@ -245,20 +274,26 @@ impl Merge {
     /// How many of the first `runs` can be merged at once. That is never fewer than two.
     pub fn capacity<'a>(runs: impl Iterator<Item = &'a Run>, allowance: &mut Allowance) -> usize {
         let totals = runs.scan(0, |total, run| {
-            *total += run.cursor_bytes + BLOCK;
+            *total += run.summary.cursor_bytes + BLOCK;
             Some(*total)
         });
         totals.take_while(|total| allowance.covers(*total)).count().max(2)
     }
 
     pub fn new(runs: Vec<Run>, mut allowance: Allowance) -> Self {
-        let needed = |read_bytes| runs.iter().map(|run| run.cursor_bytes + read_bytes).sum();
+        let needed =
+            |read_bytes| runs.iter().map(|run| run.summary.cursor_bytes + read_bytes).sum();
         let mut read_bytes = IO_BYTES;
         while read_bytes > BLOCK && !allowance.covers(needed(read_bytes)) {
             read_bytes /= 2;
         }
         allowance.stretch_to(needed(read_bytes));
-        let cursor = |run: Run| Cursor { unread: run.positions, ..Cursor::default() };
+        let cursor = |run: Run| Cursor {
+            unread: run.positions,
+            serial: run.summary.first_serial,
+            max_packed_bytes: 2 * run.summary.cursor_bytes,
+            ..Cursor::default()
+        };
         Self {
             ready: BinaryHeap::new(),
             waiting: runs.into_iter().map(cursor).collect(),
@@ -328,10 +363,10 @@ mod tests {
         let mut file = Vec::new();
         let write_one = |entries: &Vec<Entry>| {
             entries.iter().for_each(|(key, number)| writer.push(key, *number));
-            let Piece { bytes, cursor_bytes } = writer.take_piece(true);
+            let Piece { bytes, summary } = writer.take_piece(true);
             let start = file.len() as u64;
             file.extend(bytes);
-            Run { positions: start..file.len() as u64, cursor_bytes: cursor_bytes.unwrap() }
+            Run { positions: start..file.len() as u64, summary: summary.unwrap() }
         };
         let runs = runs.iter().map(write_one).collect();
         (file, runs)
@@ -362,6 +397,18 @@ mod tests {
             file[bit / 8] ^= 1 << (bit % 8);
             assert!(merge(&file, runs, 1000).is_err(), "bit {bit}");
         }
+    }
+
+    #[test]
+    fn a_sound_block_in_the_wrong_place_is_noticed() {
+        let runs = [1, 2].map(|number| vec![(b"key".to_vec(), number)]);
+        let (mut file, places) = write(&runs);
+        file.rotate_left(places[1].positions.start as usize);
+        assert!(merge(&file, places, 1000).is_err());
+
+        let (earlier_file, _) = write(&runs[..1]);
+        let (_, places) = write(&runs[1..]);
+        assert!(merge(&earlier_file, places, 1000).is_err());
     }
 
     proptest! {

@@ -80,19 +80,19 @@ impl<'a> Spill<'a> {
         Ok(2 * len <= self.volume.usable_bytes().await?.saturating_add(self.written))
     }
 
-    pub async fn append(&mut self, Piece { bytes, cursor_bytes }: Piece) -> Result<(), PassError> {
+    pub async fn append(&mut self, Piece { bytes, summary }: Piece) -> Result<(), PassError> {
         self.target.check_not_stopped()?;
         self.held.extend_from_slice(&bytes);
         let end = self.written + self.held.len() as u64;
         if self.held.len() > self.max_held_bytes {
-            if cursor_bytes.is_some() {
+            if summary.is_some() {
                 self.held.resize(self.held.len().next_multiple_of(BLOCK), 0);
             }
             self.write_whole_blocks().await.map_err(failed)?;
         }
         self.held_charge.replace(self.memory.budget.charge(self.held.len()));
-        if let Some(cursor_bytes) = cursor_bytes {
-            self.runs.push_back(Run { positions: self.run_start..end, cursor_bytes });
+        if let Some(summary) = summary {
+            self.runs.push_back(Run { positions: self.run_start..end, summary });
             self.run_start = self.written + self.held.len() as u64;
         }
         Ok(())

@@ -122,7 +122,7 @@ impl Survey<'_, '_> {
                 writer.take_piece(is_last)
             });
             let piece = piece.await;
-            is_done = piece.cursor_bytes.is_some();
+            is_done = piece.summary.is_some();
             self.keys.append(piece).await?;
         }
         state.finish(drop).await;
