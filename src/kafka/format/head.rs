@@ -1,6 +1,10 @@
 //! What is known of a record without holding its value or its headers, and a parser that finds that
 //! in a record which arrives in pieces.
 
+use std::borrow::Cow;
+
+use sha2::{Digest, Sha256};
+
 use super::batch::Header;
 use super::record::Record;
 use crate::base::{Offset, Timestamp};
@@ -15,12 +19,25 @@ pub struct RecordHead<'a> {
     /// [limit](super::reader::RecordReader::with_key_limit) may be cut short, though never to a
     /// length within that limit.
     pub key: Option<&'a [u8]>,
+    /// The SHA-256 of what has been cut off the key. A reader whose limit is 0 leaves it out.
+    pub cut_digest: Option<&'a [u8; 32]>,
     pub has_value: bool,
     /// The size of the whole record, uncompressed.
     pub size: usize,
 }
 
 impl<'a> RecordHead<'a> {
+    /// The key in a form that is the same whether or not it was cut short. `limit` is the reader's.
+    /// A longer key becomes its first `limit + 1` bytes and the SHA-256 of the rest, so it never
+    /// equals one that is within the limit.
+    #[inline]
+    pub fn comparable_key(&self, limit: usize) -> Option<Cow<'a, [u8]>> {
+        let key = self.key?;
+        let Some((kept, rest)) = key.split_at_checked(limit + 1) else { return Some(key.into()) };
+        let digest = self.cut_digest.copied().unwrap_or_else(|| Sha256::digest(rest).into());
+        Some([kept, &digest[..]].concat().into())
+    }
+
     /// Takes a record off the front of `bytes`, in which a 32-bit number may take up to `MAX`
     /// bytes. If it is cut off or malformed, this leaves it for a [`HeadParser`].
     #[inline]
@@ -31,6 +48,7 @@ impl<'a> RecordHead<'a> {
             offset: header.offset_of(&record),
             timestamp: header.timestamp_of(&record),
             key: record.key,
+            cut_digest: None,
             has_value: record.value.is_some(),
             size: std::mem::replace(bytes, rest).len() - rest.len(),
         })
@@ -64,6 +82,9 @@ pub(super) struct HeadParser {
     record: PartialRecord,
     key: Vec<u8>,
     max_key_bytes: usize,
+    /// The hash of what `key` has had no room for, while its record is being read, and afterwards.
+    cut_hasher: Option<Sha256>,
+    cut_digest: Option<[u8; 32]>,
 }
 
 #[derive(Default)]
@@ -130,6 +151,7 @@ impl HeadParser {
             };
             if self.is_between_records() {
                 self.key.clear();
+                self.cut_hasher = None;
             }
             self.record.note(number, rest.len() - bytes.len()).ok_or(Malformed)?;
         }
@@ -137,7 +159,11 @@ impl HeadParser {
 
     fn add_to_key(&mut self, piece: &[u8]) {
         let room = self.max_key_bytes + 1 - self.key.len();
-        self.key.extend_from_slice(&piece[..piece.len().min(room)]);
+        let (kept, cut) = piece.split_at(piece.len().min(room));
+        self.key.extend_from_slice(kept);
+        if self.max_key_bytes > 0 && !cut.is_empty() {
+            self.cut_hasher.get_or_insert_default().update(cut);
+        }
     }
 
     fn finish(&mut self, header: &Header) -> Result<RecordHead<'_>, Malformed> {
@@ -145,10 +171,12 @@ impl HeadParser {
         if record.unread_bytes > 0 {
             return Err(Malformed);
         }
+        self.cut_digest = self.cut_hasher.take().map(|hasher| hasher.finalize().into());
         Ok(RecordHead {
             offset: header.offset_at(record.offset_delta),
             timestamp: header.timestamp_at(record.timestamp_delta),
             key: record.has_key.then_some(&self.key),
+            cut_digest: self.cut_digest.as_ref(),
             has_value: record.has_value,
             size: record.size,
         })
@@ -227,6 +255,25 @@ mod tests {
             taken += piece.len() - rest.len();
         }
         None
+    }
+
+    #[test]
+    fn a_key_that_is_cut_short_compares_as_it_does_whole() {
+        const LIMIT: usize = 3;
+        let keys = ["aaa", "aaaa", "aaab", "aaaaa", "aaaab", "aaaaaaaaab", "aaaaaaaaac", "a"];
+        let mut parser = HeadParser::with_key_limit(LIMIT);
+        let forms = keys.map(|key| {
+            let mut bytes = Vec::new();
+            Record::new(0, Some(key.as_bytes()), None).encode(&mut bytes);
+            let whole = RecordHead::take::<INT_BYTES>(&Header::BLANK, &mut &bytes[..]).unwrap();
+            let cut = bytes.chunks(1).find_map(|mut piece| {
+                let head = parser.feed::<INT_BYTES>(&Header::BLANK, &mut piece).ok()??;
+                head.comparable_key(LIMIT).map(Cow::into_owned)
+            });
+            assert_eq!(cut.as_deref(), whole.comparable_key(LIMIT).as_deref(), "{key}");
+            cut
+        });
+        assert_eq!(std::collections::BTreeSet::from(forms).len(), keys.len());
     }
 
     proptest! {

@@ -9,15 +9,11 @@ use super::target::{IO_BYTES, Target};
 use crate::base::Offset;
 use crate::base::memory::Charge;
 use crate::kafka::format::batch::{self, HEADER_BYTES, Header};
-use crate::kafka::format::reader::{self, RecordHead, RecordReader, RecordsError};
+use crate::kafka::format::reader::{self, RecordHead, RecordsError};
 use crate::kafka::format::transaction::{AbortedTxn, AbortedTxns};
 use crate::storage::StorageError;
 use crate::storage::segment::scanner::Scanner;
 use crate::storage::segment::{IndexKind, Segment};
-
-/// The longest key that is compared. A small batch can expand to a key of gigabytes, which could
-/// be told from another only by a hash. So the records of a longer key all stay.
-pub const MAX_KEY_BYTES: usize = 4 << 20;
 
 /// A batch's records could not be decoded. Its keys are unknown, so nothing near it is safe to drop.
 pub struct Unreadable;
@@ -28,14 +24,8 @@ impl From<RecordsError> for Unreadable {
     }
 }
 
-pub fn record_reader() -> RecordReader {
-    RecordReader::with_key_limit(MAX_KEY_BYTES)
-}
-
-/// Whether the record deletes its key. One whose key is too long has removed nothing, so it must
-/// never expire.
 pub fn is_tombstone(record: &RecordHead<'_>) -> bool {
-    !record.has_value && record.key.is_some_and(|key| key.len() <= MAX_KEY_BYTES)
+    !record.has_value && record.key.is_some()
 }
 
 /// Whole batches, whose transactions have all been decided.

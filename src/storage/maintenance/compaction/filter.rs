@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
 
-use super::chunk::{Chunk, StoredBatch, Unreadable, is_tombstone, record_reader};
+use super::chunk::{Chunk, StoredBatch, Unreadable, is_tombstone};
 use crate::base::expiry::ExpiryTime;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::{self, Batch, Header};
@@ -97,16 +97,13 @@ struct Survivors {
     expanded_bytes: usize,
 }
 
+#[derive(Default)]
 pub struct RecordFilter {
     reader: RecordReader,
     pub transactions: OpenTransactions,
 }
 
 impl RecordFilter {
-    pub fn new() -> Self {
-        Self { reader: record_reader(), transactions: OpenTransactions::default() }
-    }
-
     /// Filters batches from the start of `chunk`, until it has made enough output for one call.
     /// `superseded` is in order, and the caller has reserved `codec_bytes` for codecs.
     pub fn apply(

@@ -3,10 +3,10 @@
 //! A pass has two steps. The *survey* reads the log once, and finds the offsets of the records that
 //! later ones supersede. The *rewrite* then replaces the segments that change, oldest first.
 //!
-//! Keys are compared whole, so no two are ever confused. When they fill their memory, the survey
-//! *spills* them: it sorts them, writes them to a temporary file as a *run*, and goes on. Merging
-//! the runs brings equal keys together. So a pass costs the same for each byte of the log, however
-//! many keys there are.
+//! Keys of up to 4 MiB are compared whole, and of longer ones only the rest is hashed. When keys fill
+//! their memory, the survey *spills* them: it sorts them, writes them to a temporary file as a *run*,
+//! and goes on. Merging the runs brings equal keys together. So a pass costs about the same for each
+//! byte of the log, however many keys there are.
 //!
 //! | File | Job |
 //! |---|---|

@@ -14,7 +14,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use super::chunk::{Chunk, MAX_KEY_BYTES, StoredBatch, Unreadable, is_tombstone, record_reader};
+use super::chunk::{Chunk, StoredBatch, Unreadable, is_tombstone};
 use super::findings::{Findings, Outlook};
 use super::key_filter::KeyFilter;
 use super::keys::{KeyTable, SortedKeys};
@@ -24,6 +24,10 @@ use super::superseded::SupersededWriter;
 use crate::base::Offset;
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::reader::{RecordHead, RecordReader};
+
+/// How much of a key is compared byte for byte. A small batch can expand to a key of gigabytes, so
+/// the rest is compared by its SHA-256.
+const WHOLE_KEY_BYTES: usize = 4 << 20;
 
 /// What the survey has found so far.
 pub struct Losses {
@@ -62,12 +66,11 @@ impl Resolver {
             dirty_start: dirty.start,
             offsets: dirty,
             table: KeyTable::new(memory.for_keys()),
-            uncompared: Vec::new(),
-            uncompared_count: 0,
             spilled: None,
             losses: Losses { findings, superseded: SupersededWriter::new(memory) },
         };
-        Self { reader: record_reader(), chunk: Chunk::default(), open: None, keys }
+        let reader = RecordReader::with_key_limit(WHOLE_KEY_BYTES);
+        Self { reader, chunk: Chunk::default(), open: None, keys }
     }
 
     pub fn losses(&mut self) -> &mut Losses {
@@ -76,11 +79,6 @@ impl Resolver {
 
     pub fn table_bytes(&self) -> usize {
         self.keys.table.bytes()
-    }
-
-    /// How many dirty records have had a key that is too long to compare.
-    pub fn uncompared_count(&self) -> usize {
-        self.keys.uncompared_count
     }
 
     pub fn begin_chunk(&mut self, chunk: Chunk) {
@@ -165,9 +163,6 @@ struct Keys {
     /// The offsets of this part, less those of the dirty tables that have been taken.
     offsets: Range<Offset>,
     table: KeyTable,
-    /// The dirty records among those whose keys are too long for the table.
-    uncompared: Vec<Offset>,
-    uncompared_count: usize,
     /// The keys of the dirty tables that have been taken, if any has.
     spilled: Option<KeyFilter>,
     losses: Losses,
@@ -204,18 +199,14 @@ impl Keys {
             self.losses.findings.note_tombstone(offset, header.delete_horizon());
         }
         let mut has_grown = false;
-        match (record.key, self.part, &self.spilled) {
+        let key = record.comparable_key(WHOLE_KEY_BYTES);
+        match (key.as_deref(), self.part, &self.spilled) {
             (None, ..) => self.losses.findings.note(offset, Outlook::Changed),
-            (Some(key), Part::Dirty, _) if key.len() > MAX_KEY_BYTES => {
-                self.uncompared.push(offset);
-                self.uncompared_count += 1;
-            }
             (Some(key), Part::Dirty, _) => match self.table.insert(key, offset) {
                 // Listing each of these would take memory for every record of a hot key.
                 Some(earlier) => self.losses.findings.note(earlier, Outlook::Changed),
                 None => has_grown = true,
             },
-            (Some(key), Part::Clean, _) if key.len() > MAX_KEY_BYTES => {}
             (Some(key), Part::Clean, None) if self.table.contains(key) => {
                 self.losses.supersede(offset);
             }
@@ -234,8 +225,7 @@ impl Keys {
     /// Lists the dirty offsets before `end` that the table lacks. Some of those are markers, which
     /// go by other rules.
     fn supersede_all_but_table(&mut self, end: Offset) {
-        let mut staying = std::mem::take(&mut self.uncompared);
-        staying.extend(self.table.iter().map(|(_, offset)| offset));
+        let mut staying = Vec::from_iter(self.table.iter().map(|(_, offset)| offset));
         staying.sort_unstable();
         let mut from = self.offsets.start;
         for offset in staying {

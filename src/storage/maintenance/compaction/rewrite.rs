@@ -56,7 +56,7 @@ impl<'a> Rewrite<'a> {
             superseded,
             rules: Arc::new(rules),
             chunks: ChunkReader::new(target),
-            filter: target.lend(RecordFilter::new()),
+            filter: target.lend(RecordFilter::default()),
             codec_bytes: 0,
             emptied: EmptiedRanges::new(&log.timeline),
             freed_bytes: 0,

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::chunk::{ChunkReader, MAX_KEY_BYTES, Unreadable, record_reader};
+use super::chunk::{ChunkReader, Unreadable};
 use super::findings::Findings;
 use super::memory::PassMemory;
 use super::resolver::{self, Losses, RepeatFinder, Resolver};
@@ -11,7 +11,7 @@ use super::runs::{Corrupt, Piece, RunWriter};
 use super::spill::Spill;
 use super::target::{Lent, PassError, Target};
 use crate::base::Offset;
-use crate::base::metrics::units::Plural;
+use crate::kafka::format::reader::RecordReader;
 use crate::storage::StorageError;
 
 pub struct Surveyed {
@@ -45,13 +45,6 @@ impl Survey<'_, '_> {
         resolver.run(move |resolver| resolver.begin_clean_part(end)).await;
         self.read(&mut resolver, Offset(0)..dirty.start, false).await?;
         self.spill_rest(&mut resolver, dirty.start).await?;
-        if resolver.uncompared_count() > 0 {
-            tracing::warn!(
-                "compaction of {} leaves {} with keys of over {MAX_KEY_BYTES} bytes; use shorter keys",
-                self.target.partition.name,
-                Plural(resolver.uncompared_count(), "record"),
-            );
-        }
         let losses = resolver.finish(Resolver::into_losses).await;
         let mut losses = self.target.lend(self.find_repeats(losses).await?);
         losses.run(|losses| losses.superseded.end_run()).await;
@@ -156,7 +149,7 @@ pub async fn find_tombstone(
     target: &Target<'_>,
     offsets: Range<Offset>,
 ) -> Result<Option<Offset>, StorageError> {
-    let mut reader = target.lend(record_reader());
+    let mut reader = target.lend(RecordReader::default());
     let mut chunks = ChunkReader::new(target);
     let mut next = offsets.start;
     loop {

@@ -49,28 +49,30 @@ async fn one_batch_may_expand_to_many_times_the_memory() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn keys_of_megabytes_are_compared_whole_and_longer_ones_are_left() {
+async fn keys_of_any_length_are_told_apart_by_their_last_byte() {
+    const WHOLE: usize = 4 << 20;
     let machine = manual_machine(2 << 20, &[("delete.retention.ms", "0")]);
     let run = machine.run(async |node| {
-        let key = |bytes: usize, last| [vec![b'k'; bytes - 1], vec![last]].concat();
-        let [longest, too_long] = [4 << 20, (4 << 20) + 1];
-        let entries = [
-            (key(longest, 1), true),
-            (key(too_long, 1), true),
-            (key(longest, 2), true),
-            (key(longest, 1), true),
-            (key(too_long, 1), false),
-        ];
-        for (key, has_value) in entries {
-            let records = [Record::new(0, Some(&key), has_value.then_some(b"v"))];
-            let batch = Batch::build(&records, node.now(), Codec::Zstd, Producer::NONE);
+        let append = async |bytes: usize, last: u8, value: Option<&[u8]>, codec| {
+            let key = [vec![b'k'; bytes - 1], vec![last]].concat();
+            let records = [Record::new(0, Some(&key), value)];
+            let batch = Batch::build(&records, node.now(), codec, Producer::NONE);
             node.append(0, batch).await.unwrap();
-        }
-        for _ in 0..2 {
+        };
+        let compact = async || {
             sleep(30 * SECOND).await;
             node.compact_now(0).await;
-            assert_eq!(offsets(node).await, [1, 2, 3, 4].map(Offset));
+            offsets(node).await
+        };
+        for bytes in [WHOLE, WHOLE + 1, 2 * WHOLE] {
+            for (last, codec) in [(1, Codec::Zstd), (2, Codec::Zstd), (1, Codec::Lz4)] {
+                append(bytes, last, Some(b"v"), codec).await;
+            }
         }
+        assert_eq!(compact().await, [1, 2, 4, 5, 7, 8].map(Offset));
+        append(2 * WHOLE, 2, None, Codec::Zstd).await;
+        assert_eq!(compact().await, [1, 2, 4, 5, 8, 9].map(Offset));
+        assert_eq!(compact().await, [1, 2, 4, 5, 8].map(Offset));
     });
     run.await;
 }
