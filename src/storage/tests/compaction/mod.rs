@@ -1,6 +1,7 @@
 //! Compaction's rules, one at a time.
 
 mod costs;
+mod histories;
 mod spilling;
 
 use super::*;
