@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
+use rustix::io::Errno;
 use tokio::time::{Instant, sleep};
 
 use super::clients::Existence;
 use super::{Verdict, World, ensure, one_in, pause, pick};
-use crate::disk::Faults;
+use crate::disk::{DiskCall, Faults};
 
 /// How long producers may still be refused once there is room.
 const RESUME_WITHIN: Duration = Duration::from_secs(5);
@@ -49,6 +50,12 @@ impl World {
     /// broker `has_ballast`, which it makes on its first start.
     pub async fn inject_disk_faults(&self, has_ballast: bool) {
         let mode = self.faults.get();
+        // Few calls go to compaction's spill file, so random errors would hardly ever meet it. Its
+        // failure excuses nothing, so it may come in any mode.
+        if one_in(2) {
+            let call = pick(&[DiskCall::Open, DiskCall::Write, DiskCall::Read]);
+            self.machine.disk.faults().next_failure = Some((call, ".keys", Errno::IO));
+        }
         if one_in(2) {
             pause(400).await;
         }
