@@ -2,7 +2,7 @@
 //! out. The part `limits` of the benchmarks has the times and the resident memory.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
 use std::sync::Barrier;
@@ -12,6 +12,7 @@ use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use bytes::Bytes;
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Decodable;
@@ -267,6 +268,32 @@ fn requests_that_name_100_000_partitions_or_topics_are_served_in_the_least_memor
     let request = produce_request("absent", (0..100_000).map(|index| (index, Bytes::new())));
     assert_eq!(client.call(&request, PRODUCE).responses[0].partition_responses.len(), 100_000);
     assert_eq!(client.call(&metadata_request(100_000), 9).topics.len(), 100_000);
+}
+
+#[test]
+fn f24_a_large_request_behind_a_rebalance_holds_up_nobody_else() {
+    let home = Home::new();
+    let daemon = home.start(&[
+        "--shards=1",
+        "--set=sapwood.memory.bytes=16777216",
+        "--set=group.initial.rebalance.delay.ms=600000",
+    ]);
+    daemon.client().create("t", 1, &[]);
+    daemon.client().find_coordinator();
+    let join = JoinGroupRequest::default()
+        .with_group_id(group_id("g"))
+        .with_session_timeout_ms(600_000)
+        .with_rebalance_timeout_ms(600_000)
+        .with_protocol_type("any".into())
+        .with_protocols(vec![JoinGroupRequestProtocol::default().with_name("any".into())]);
+    let script = [frame(&join, 3, 1), frame(&metadata_request(50_000), 9, 2)].concat();
+    let mut member = send_some(&daemon, &script);
+    let members = r#"kafka_consumergroup_members{consumergroup="g"} 1"#;
+    eventually("the member waits", || daemon.get("/metrics").1.contains(members));
+    for offset in 0..5 {
+        assert_eq!(daemon.client().produce("t", 0, plain_batch(&random(500_000))), Ok(offset));
+    }
+    assert_eq!(member.stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
 }
 
 #[test]
