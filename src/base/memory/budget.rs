@@ -184,8 +184,13 @@ impl Budget {
         if elsewhere > allowance + self.pool.bytes / 8 {
             return 0;
         }
-        let equal_part = allowance / self.pool.shards;
-        allowance.saturating_sub(elsewhere).max(equal_part).min(self.whole_use().share.shard_bytes)
+        let ceiling = self.whole_use().share.shard_bytes;
+        let left = allowance.saturating_sub(elsewhere);
+        // Every request and every append asks, and this usually spares them the division.
+        if left >= ceiling || left.saturating_mul(self.pool.shards) >= allowance {
+            return left.min(ceiling);
+        }
+        (allowance / self.pool.shards).min(ceiling)
     }
 
     pub fn used(&self) -> usize {

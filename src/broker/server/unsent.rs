@@ -23,7 +23,8 @@ use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 
-const PIECES_PER_WRITE: usize = 128;
+/// The answers to a full queue of requests go out in one write.
+const PIECES_PER_WRITE: usize = 256;
 /// An idle connection keeps room for this many pieces.
 const IDLE_CAPACITY: usize = 64;
 const BLOCK_BYTES: usize = 16 << 10;
