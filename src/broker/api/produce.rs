@@ -99,7 +99,7 @@ async fn start_appends(
         }
         (ProduceResponse { topics, throttle_time_ms }, request.acks)
     };
-    accepted.release_frame().answer_with(response, |header, response, acks| match acks {
+    accepted.mark_started().answer_with(response, |header, response, acks| match acks {
         0 => unacknowledged(response),
         _ => Response::encode::<ProduceRequest>(header, &response),
     })

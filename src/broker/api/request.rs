@@ -189,7 +189,7 @@ impl<'a> IncomingRequest<'a> {
         let cx = self.cx;
         let (request, accepted) = self.accept()?;
         let answer = handler(cx, request).await;
-        Ok(accepted.release_frame().answer(answer))
+        Ok(accepted.mark_started().answer(answer))
     }
 
     fn into_accepted<R: Request>(self, decoded_bytes: usize) -> AcceptedRequest<R> {
@@ -223,7 +223,7 @@ impl<R: Authorize> AcceptedRequest<R> {
 
     /// Says that all of the request's work has been started, so that its reply
     /// [only waits](Reply::only_waits).
-    pub fn release_frame(self) -> Self {
+    pub fn mark_started(self) -> Self {
         Self { only_waits: true, ..self }
     }
 

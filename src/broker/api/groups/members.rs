@@ -41,7 +41,7 @@ pub async fn join_group(call: IncomingRequest<'_>) -> Handled {
         drop(charge);
     });
     let pending = pending.await;
-    Ok(open.release_frame().answer(async move {
+    Ok(open.mark_started().answer(async move {
         let answer = answer_unless_closing(&cx, slot, pending).await;
         let mut response = answer.unwrap_or_else(|error| join_refusal(error, &member_id));
         if version < NULL_PROTOCOL_FROM {
@@ -64,7 +64,7 @@ pub async fn sync_group(call: IncomingRequest<'_>) -> Handled {
         drop(charge);
     });
     let pending = pending.await;
-    Ok(open.release_frame().answer(async move {
+    Ok(open.mark_started().answer(async move {
         answer_unless_closing(&cx, slot, pending).await.unwrap_or_else(sync_refusal)
     }))
 }
@@ -133,5 +133,5 @@ pub async fn consumer_group_heartbeat(call: IncomingRequest<'_>) -> Handled {
     let pending = router.ask(move |groups, cx| groups.consumer_group_heartbeat(cx, &beat)).await;
     let answer =
         async { pending.answer().await.unwrap_or_else(|error| Refusal::from(error).into()) };
-    Ok(open.release_frame().answer(answer))
+    Ok(open.mark_started().answer(answer))
 }

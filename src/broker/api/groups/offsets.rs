@@ -38,7 +38,7 @@ pub async fn offset_commit(call: IncomingRequest<'_>) -> Handled {
         })
     });
     let pending = pending.await;
-    Ok(accepted.release_frame().answer(async move {
+    Ok(accepted.mark_started().answer(async move {
         let refuse = |error| TopicErrors::for_each(named, |_, _| error);
         let topics = pending.answer().await.flatten().unwrap_or_else(refuse);
         OffsetCommitResponse { topics, ..Default::default() }
