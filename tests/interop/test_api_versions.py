@@ -172,10 +172,12 @@ def test_the_names_behind_ids_count_against_a_requests_memory(tmp_path):
         with broker.connect() as connection:
             short, long = (id_of(connection, broker.create_topic(name="t" * it)) for it in (1, 249))
             await_coordinator(connection, "g")
-            assert fetch_offsets(connection, "g", [short] * 20_000).keys() == {short}
+            # With the long name, and only with it, these pass the 64 MiB that a request may take.
+            count = 240_000
+            assert fetch_offsets(connection, "g", [short] * count).keys() == {short}
             with pytest.raises(ConnectionError):
-                fetch_offsets(connection, "g", [long] * 20_000)
-        wait_for("the reason", lambda: "within the memory limit" in broker.log())
+                fetch_offsets(connection, "g", [long] * count)
+        wait_for("the reason", lambda: "too many elements" in broker.log())
 
 
 def test_no_offset_is_pending_upload(broker, connection):
