@@ -142,6 +142,11 @@ impl Snapshot {
         self.deleting_topics.into_iter().map(|(_, topic)| topic)
     }
 
+    /// Whether a topic, perhaps a deleted one, has this name or one that collides with it.
+    pub fn is_name_taken(&self, name: &str) -> bool {
+        self.colliding_topic(name).is_some()
+    }
+
     /// Whether a topic of this name has been deleted in this run. After very many deletions, it is
     /// true of any name.
     pub fn may_have_deleted(&self, name: &str) -> bool {

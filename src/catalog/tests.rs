@@ -100,6 +100,24 @@ async fn a_slow_removal_holds_up_only_deletions_and_each_ends_with_its_name_free
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_wait_for_a_name_ends_when_its_removal_does_or_has_failed() {
+    Fixture::run(async |fixture, catalog| {
+        let wait_and_create = async |name: &'static str| {
+            catalog.change(move |draft| draft.wait_for_name(name)).await.unwrap();
+            create(catalog, name).await
+        };
+        assert_eq!(wait_and_create("a.b").await, Err(TopicError::BeingDeleted("a.b".into())));
+        fixture.removal_fails.set(false);
+        fixture.removal_time.set(Duration::from_secs(60));
+        assert_eq!(wait_and_create("other").await, Ok(()));
+        assert_eq!(wait_and_create("other").await, Err(TopicError::Exists("other".into())));
+        assert_eq!(create(catalog, "a_b").await, Err(TopicError::BeingDeleted("a.b".into())));
+        assert_eq!(wait_and_create("a_b").await, Ok(()));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_name_and_its_look_alikes_stay_taken_until_a_retry_removes_the_files() {
     Fixture::run(async |fixture, catalog| {
         tokio::time::sleep(Duration::from_secs(5)).await;

@@ -106,7 +106,7 @@ pub struct CatalogWriter {
     config: Arc<BrokerConfig>,
     rng: fastrand::Rng,
     changes: mpsc::Receiver<PlanChange>,
-    /// The replies to the deletions that no removal has begun on.
+    /// The replies that wait for the next removal: to deletions, and to those who want their names.
     awaiting_removal: Vec<Reply>,
     /// Whether the last attempt to purge deleted topics has failed.
     is_purge_failing: bool,
@@ -200,7 +200,10 @@ impl CatalogWriter {
         let remove = &remove;
         let mut removal = pin!(Fuse::terminated());
         loop {
-            if removal.is_terminated() && self.snapshot.deleting().next().is_some() {
+            if self.snapshot.deleting().next().is_none() {
+                // These have come during the last removal, which has freed the names that they want.
+                self.awaiting_removal.drain(..).for_each(|reply| reply(Ok(())));
+            } else if removal.is_terminated() {
                 let topics = self.deleted_topics();
                 let replies = std::mem::take(&mut self.awaiting_removal);
                 let is_retry = self.is_purge_failing;
@@ -226,29 +229,27 @@ impl CatalogWriter {
         }
     }
 
-    /// Commits all of `changes` with one sync, publishes the result, and then answers each that has
-    /// deleted no topic.
+    /// Commits all of `changes` with one sync, publishes the result, and then answers each that does
+    /// not wait for a removal.
     async fn serve(&mut self, changes: impl Iterator<Item = PlanChange>, publish: &impl Publish) {
         let mut replies = Vec::new();
-        let mut deletions = Vec::new();
+        let mut waiting = Vec::new();
         let plan = |draft: &mut CatalogDraft<'_>| {
             for change in changes {
-                let before = draft.snapshot().topic_deletions;
                 let reply = change(draft);
-                let has_deleted = draft.snapshot().topic_deletions > before;
-                if has_deleted { deletions.push(reply) } else { replies.push(reply) }
+                if draft.take_awaits_removal() { waiting.push(reply) } else { replies.push(reply) }
             }
         };
         let outcome = self.commit(plan).await;
         match &outcome {
-            Ok(true) => {
-                self.publish(publish).await;
-                self.awaiting_removal.append(&mut deletions);
-            }
+            Ok(true) => self.publish(publish).await,
             Ok(false) => {}
             Err(error) => tracing::error!("the catalog could not be changed: {error}"),
         }
-        replies.into_iter().chain(deletions).for_each(|reply| reply(outcome.clone().map(drop)));
+        if outcome.is_ok() {
+            self.awaiting_removal.append(&mut waiting);
+        }
+        replies.into_iter().chain(waiting).for_each(|reply| reply(outcome.clone().map(drop)));
     }
 
     /// Makes the records that `plan` drafts durable. Returns `false` if there were none.

@@ -207,6 +207,25 @@ fn a_deleted_topic_leaves_no_files_or_series_and_its_successor_starts_at_zero() 
 }
 
 #[test]
+fn a_name_can_be_used_again_as_soon_as_its_topic_has_left_the_metadata() {
+    let home = Home::new();
+    let daemon = home.start(&["--shards", "2"]);
+    let mut deleter = daemon.client();
+    let mut client = daemon.client();
+    let all_topics = MetadataRequest::default().with_topics(None);
+    client.create("t", 300, &[]);
+    for _ in 0..3 {
+        deleter.send(&deletion("t"), 5);
+        // A pause between the requests would give the files the time to go.
+        assert!((0..1_000_000).any(|_| client.call(&all_topics, 12).topics.is_empty()));
+        client.create("t", 100, &[]);
+        assert_eq!(deleter.receive::<DeleteTopicsRequest>(5).responses[0].error_code, 0);
+        assert!(client.accepts("t", 10));
+        assert_eq!(client.read_all("t", 0).len(), 1);
+    }
+}
+
+#[test]
 fn a_topic_is_deleted_by_its_id_unless_the_request_is_ambiguous_or_deletion_is_off() {
     let home = Home::new();
     let daemon = home.start(&["--set", "delete.topic.enable=false"]);

@@ -22,6 +22,8 @@ pub struct CatalogDraft<'a> {
     records: Vec<CatalogRecord>,
     /// What the records since the last `take_changes` do.
     changes: Vec<Change>,
+    /// Whether the change being planned is to be answered only once deleted topics' files have gone.
+    awaits_removal: bool,
     pub config: &'a BrokerConfig,
     /// The memory that each kind of entry may take.
     max_entry_bytes: usize,
@@ -36,7 +38,8 @@ impl<'a> CatalogDraft<'a> {
         rng: &'a mut fastrand::Rng,
     ) -> Self {
         let snapshot = base.clone();
-        Self { snapshot, records: Vec::new(), changes: Vec::new(), config, max_entry_bytes, rng }
+        let (records, changes) = Default::default();
+        Self { snapshot, records, changes, awaits_removal: false, config, max_entry_bytes, rng }
     }
 
     /// Returns the planned records, and the snapshot that they lead to.
@@ -47,6 +50,11 @@ impl<'a> CatalogDraft<'a> {
     /// Describes what has been planned since the last call.
     pub(super) fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes)
+    }
+
+    /// Whether the answer to what has been planned since the last call must wait for a removal.
+    pub(super) fn take_awaits_removal(&mut self) -> bool {
+        std::mem::take(&mut self.awaits_removal)
     }
 
     /// The catalog with the changes so far applied.

@@ -101,7 +101,15 @@ impl CatalogDraft<'_> {
     pub fn delete_topic(&mut self, topic: &Topic) -> Result<(), TopicError> {
         check_not_internal(topic)?;
         self.apply(CatalogRecord::TopicDeleted { id: topic.id });
+        self.awaits_removal = true;
         Ok(())
+    }
+
+    /// If a deleted topic still has `name`, puts off the answer until the name is free, or an attempt
+    /// to remove that topic's files has failed.
+    pub fn wait_for_name(&mut self, name: &str) {
+        let holder = self.snapshot.colliding_topic(name);
+        self.awaits_removal |= holder.is_some_and(|topic| topic.is_deleted);
     }
 
     /// Frees the name of a deleted topic. Its files must be durably gone.

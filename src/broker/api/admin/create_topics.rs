@@ -30,6 +30,7 @@ pub async fn create_topics(
     cx: Rc<Context>,
     request: CreateTopicsRequest,
 ) -> impl Future<Output = CreateTopicsResponse> + use<> {
+    wait_for_names(&cx, &request.topics).await;
     let node_id = cx.shard.catalog().node_id;
     let check = |topic: NewTopic| (topic.name.clone(), check(&topic, &cx.config, node_id));
     let create = move |draft: &mut CatalogDraft<'_>, name: &String, checked: Outcome| {
@@ -51,6 +52,21 @@ pub async fn create_topics(
         let answer = |(name, outcome)| answer(name, outcome, defaults.as_deref());
         let topics = outcomes.into_iter().map(answer).collect();
         CreateTopicsResponse { throttle_time_ms: 0, topics }
+    }
+}
+
+/// A deleted topic leaves the metadata at once, and in Kafka its name is free from then on. Here it
+/// is free only once the files have gone, so a client that has seen the deletion may have to wait.
+async fn wait_for_names(cx: &Context, topics: &[NewTopic]) {
+    let names = topics.iter().map(|topic| &topic.name);
+    let taken =
+        Vec::from_iter(names.filter(|name| cx.shard.catalog().is_name_taken(name)).cloned());
+    if !taken.is_empty() {
+        // Only the writer can tell, since this shard may be the last to learn of the deletion.
+        let wait = move |draft: &mut CatalogDraft<'_>| {
+            taken.iter().for_each(|name| draft.wait_for_name(name));
+        };
+        let _ = cx.change_catalog(wait).await;
     }
 }
 
