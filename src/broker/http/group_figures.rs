@@ -3,6 +3,9 @@
 //! All the series of a metric must stand together on the page, so the page goes through the groups
 //! once for each metric. Their lag is measured only once, and is kept here meanwhile. An offset
 //! takes about 12 bytes, where its series take 400.
+//!
+//! Packed items can only be read in order. So topics and partitions are packed in *runs*, each
+//! after its length. A piece that goes on at partition 90,000 skips 351 runs, and then 144 offsets.
 
 use std::iter::from_fn;
 
@@ -12,6 +15,8 @@ use super::lag::{GroupLag, PartitionLag};
 use super::planner::GroupPlans;
 use crate::base::memory::Charge;
 use crate::coordinator::lag::{Finding, Findings};
+
+const RUN_ITEMS: usize = 256;
 
 /// Each group's figures in postcard's encoding, which writes a small number in few bytes.
 pub struct PackedGroups {
@@ -71,10 +76,9 @@ impl PackedGroups {
         names.dedup();
         names.sort_unstable();
         names.dedup();
-        let mut topics = Vec::new();
         let mut lags = &group.partitions[..];
         let mut uncommitted = &group.uncommitted[..];
-        for name in names {
+        let mut append_topic = |run, name: &str| {
             let lags = take_front(&mut lags, |lag| *lag.topic == *name);
             let uncommitted = take_front(&mut uncommitted, |(topic, _)| **topic == *name);
             let gaps = lags.iter().map(|lag| lag.gap).sum();
@@ -83,11 +87,12 @@ impl PackedGroups {
                 lost_records: (!lags.is_empty()).then(|| group.lost_records.total(name, gaps)),
                 needed_partitions: plans.needed_partitions.get(name).copied(),
                 causes: &pack(findings.get(name).into_iter().flatten().filter_map(cause_figures)),
-                uncommitted: &pack(uncommitted.iter().map(|(_, id)| id.index)),
-                offsets: &pack(lags.iter().map(OffsetFigures::of)),
+                uncommitted: &pack_runs(uncommitted, |run, (_, id)| append(run, id.index)),
+                offsets: &pack_runs(lags, |run, lag| append(run, OffsetFigures::of(lag))),
             };
-            topics = append(topics, topic);
-        }
+            append(run, topic)
+        };
+        let topics = pack_runs(&names, |run, name| append_topic(run, name));
         let packed = pack([GroupFigures {
             name: &group.group,
             rebalances: group.rebalances,
@@ -111,10 +116,10 @@ impl PackedGroups {
     }
 }
 
-impl<'a> GroupFigures<'a> {
-    /// In the order of their names.
-    pub fn topics(&self) -> impl Iterator<Item = TopicFigures<'a>> + use<'a> {
-        unpack(self.topics)
+impl GroupFigures<'_> {
+    /// The topics whose names are `name` or come after it, in order.
+    pub fn topics_from<'a>(&'a self, name: &'a str) -> impl Iterator<Item = TopicFigures<'a>> {
+        unpack_runs(self.topics, move |topic: &TopicFigures<'a>| topic.name < name)
     }
 }
 
@@ -124,19 +129,19 @@ impl TopicFigures<'_> {
         unpack(self.causes)
     }
 
-    /// The assigned partitions that hold records and have no offset, in order.
-    pub fn uncommitted(&self) -> impl Iterator<Item = i32> {
-        unpack(self.uncommitted)
+    /// The assigned partitions that hold records and have no offset, in order from `first` on.
+    pub fn uncommitted_from(&self, first: i32) -> impl Iterator<Item = i32> {
+        unpack_runs(self.uncommitted, move |index: &i32| *index < first)
     }
 
-    /// In the order of their partitions.
-    pub fn offsets(&self) -> impl Iterator<Item = OffsetFigures> {
-        unpack(self.offsets)
+    /// The offsets in order, from partition `first` on.
+    pub fn offsets_from(&self, first: i32) -> impl Iterator<Item = OffsetFigures> {
+        unpack_runs(self.offsets, move |offset: &OffsetFigures| offset.partition < first)
     }
 
     /// The sum of the offsets and of their lags in records, with the longest lag in time.
     pub fn total(&self) -> Option<OffsetFigures> {
-        self.offsets().reduce(|total, more| OffsetFigures {
+        self.offsets_from(0).reduce(|total, more| OffsetFigures {
             partition: total.partition,
             committed: total.committed.saturating_add(more.committed),
             lag_records: total.lag_records.saturating_add(more.lag_records),
@@ -187,4 +192,42 @@ fn unpack<'a, T: Deserialize<'a>>(mut packed: &'a [u8]) -> impl Iterator<Item = 
         packed = rest;
         Some(item)
     })
+}
+
+/// `append_item` adds an item to the run that it is given.
+fn pack_runs<T>(items: &[T], mut append_item: impl FnMut(Vec<u8>, &T) -> Vec<u8>) -> Vec<u8> {
+    let mut packed = Vec::new();
+    for items in items.chunks(RUN_ITEMS) {
+        let run = items.iter().fold(Vec::new(), &mut append_item);
+        packed = append(packed, run.len());
+        packed.extend(run);
+    }
+    packed
+}
+
+/// The items that follow those which are `unwanted`. The unwanted ones must all be at the front.
+fn unpack_runs<'a, T: Deserialize<'a>>(
+    packed: &'a [u8],
+    unwanted: impl Fn(&T) -> bool,
+) -> impl Iterator<Item = T> {
+    let mut runs = unpack::<&'a [u8]>(packed).peekable();
+    let begins_early =
+        |&run: &&'a [u8]| unpack::<T>(run).next().is_some_and(|item| unwanted(&item));
+    let last_early = from_fn(|| runs.next_if(begins_early)).last();
+    last_early.into_iter().chain(runs).flat_map(unpack::<T>).skip_while(unwanted)
+}
+
+#[test]
+fn a_piece_goes_on_among_very_many_items_without_reading_those_before_it() {
+    let items = Vec::from_iter(0..100_000);
+    let packed = pack_runs(&items, |run, item: &i32| append(run, *item));
+    for first in [0, 1, 255, 256, 257, 90_000, 99_999, 100_000] {
+        let looked_at = std::cell::Cell::new(0);
+        let unwanted = |item: &i32| {
+            looked_at.update(|count| count + 1);
+            *item < first
+        };
+        assert!(unpack_runs(&packed, unwanted).eq(first..100_000));
+        assert!(looked_at.get() < 700, "{looked_at:?} for {first}");
+    }
 }

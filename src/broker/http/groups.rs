@@ -26,8 +26,8 @@ families! {
     UNAVAILABLE = Gauge("sapwood_coordinators_unavailable", "Coordinators whose groups are missing from this page.");
 }
 
-#[rustfmt::skip]
-const LAG: &str = "Records from the committed offset to the last one that is neither a marker nor aborted.";
+const LAG: &str =
+    "Records from the committed offset to the last one that is neither a marker nor aborted.";
 
 /// A member's capacity is shared by all that it reads, so a group has one series for it, and a sum
 /// counts it once.
@@ -78,7 +78,7 @@ pub fn add_to(
             page.add_if_any(family, &[("consumergroup", group.name.into())], value(&group));
             continue;
         }
-        for topic in group.topics().skip_while(|topic| topic.name < from.topic.as_str()) {
+        for topic in group.topics_from(&from.topic) {
             let first = if topic.name == from.topic { from.partition } else { 0 };
             add_topic(page, group.name, &topic, config, column, first)?;
         }
@@ -98,25 +98,25 @@ fn add_topic(
     page.stop_if_full(group, topic.name, first)?;
     let labels = [("consumergroup", group.into()), ("topic", topic.name.into())];
     let mut add_partition = |index: i32, value| {
-        if index >= first {
-            page.stop_if_full(group, topic.name, index)?;
-            let partition = ("partition", (index as u64).into());
-            page.add_if_any(family, &[labels[0], labels[1], partition], value);
-        }
+        page.stop_if_full(group, topic.name, index)?;
+        let partition = ("partition", (index as u64).into());
+        page.add_if_any(family, &[labels[0], labels[1], partition], value);
         Continue(())
     };
     match series {
         OfOffset(value) if config.per_partition => {
-            topic
-                .offsets()
-                .try_for_each(|offset| add_partition(offset.partition, value(offset)))?;
+            for offset in topic.offsets_from(first) {
+                add_partition(offset.partition, value(offset))?;
+            }
         }
         Uncommitted if config.per_partition => {
-            topic.uncommitted().try_for_each(|index| add_partition(index, Some(1_u64.into())))?;
+            for index in topic.uncommitted_from(first) {
+                add_partition(index, Some(1_u64.into()))?;
+            }
         }
         OfOffset(value) => page.add_if_any(family, &labels, topic.total().and_then(value)),
         Uncommitted => {
-            let count = Some(topic.uncommitted().count()).filter(|count| *count > 0);
+            let count = Some(topic.uncommitted_from(0).count()).filter(|count| *count > 0);
             page.add_if_any(family, &labels, count.map(Value::from));
         }
         OfTopic(value) => page.add_if_any(family, &labels, value(topic)),
