@@ -17,6 +17,8 @@ use crate::base::worker::Worker;
 
 /// About the size of a piece as it is sent.
 pub const PIECE_BYTES: usize = 64 << 10;
+/// A longer piece is handed over in parts, so that its client is seen to make progress.
+const MAX_FRAME_BYTES: usize = 2 * PIECE_BYTES;
 
 type Frames = LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>;
 pub type Body = Either<Full<Bytes>, StreamBody<Frames>>;
@@ -54,18 +56,26 @@ impl AsRef<[u8]> for Unsent {
 
 impl Sender {
     pub fn stream(self, maker: impl PieceMaker) -> Body {
-        let frames = unfold((self, Some(maker)), async |(sender, maker)| {
-            let mut maker = maker?;
-            let (piece, maker) = sender.worker.execute(move || (maker.next_piece(), maker)).await;
-            let Piece { mut bytes, is_last } = piece;
-            bytes.shrink_to_fit();
-            // It does not wait for the budget, or stalled clients could hold up the rest. The limit
-            // on connections bounds these charges.
-            let unsent = Unsent { _charge: sender.budget.charge(bytes.len()), bytes };
+        let start = (self, Some(maker), Bytes::new());
+        let frames = unfold(start, async |(sender, mut maker, mut rest)| {
+            if rest.is_empty() {
+                (rest, maker) = sender.next_piece(maker?).await;
+            }
             sender.activity.note_progress();
-            let frame = Frame::data(Bytes::from_owner(unsent));
-            Some((Ok(frame), (sender, (!is_last).then_some(maker))))
+            let frame = Frame::data(rest.split_to(rest.len().min(MAX_FRAME_BYTES)));
+            Some((Ok(frame), (sender, maker, rest)))
         });
         Either::Right(StreamBody::new(frames.boxed_local()))
+    }
+
+    /// Returns the piece, and its maker unless it was the last.
+    async fn next_piece<M: PieceMaker>(&self, mut maker: M) -> (Bytes, Option<M>) {
+        let making = self.worker.execute(move || (maker.next_piece(), maker));
+        let (Piece { mut bytes, is_last }, maker) = self.activity.wait_for_broker(making).await;
+        bytes.shrink_to_fit();
+        // It does not wait for the budget, or stalled clients could hold up the rest. The limit on
+        // connections bounds these charges.
+        let unsent = Unsent { _charge: self.budget.charge(bytes.len()), bytes };
+        (Bytes::from_owner(unsent), (!is_last).then_some(maker))
     }
 }

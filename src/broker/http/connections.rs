@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::task::{AbortHandle, spawn_local};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 pub const MAX_CONNECTIONS: usize = 128;
 /// A connection that takes nothing for this long is closed.
@@ -22,6 +22,7 @@ pub struct Activity(Rc<State>);
 struct State {
     /// When it was accepted, or last took a piece of its response.
     progressed_at: Cell<Instant>,
+    waits_for_broker: Cell<bool>,
     /// The memory of figures that only its own response is made from.
     own_bytes: Cell<usize>,
 }
@@ -36,21 +37,33 @@ impl Activity {
         self.0.progressed_at.set(Instant::now());
     }
 
+    /// Runs `work` for the connection. However long that takes, it is not the client that stalls.
+    pub async fn wait_for_broker<T>(&self, work: impl Future<Output = T>) -> T {
+        self.0.waits_for_broker.set(true);
+        let outcome = work.await;
+        self.0.waits_for_broker.set(false);
+        self.note_progress();
+        outcome
+    }
+
     /// Notes that the connection holds `bytes` of its own from now until it closes.
     pub fn hold(&self, bytes: usize) {
-        self.note_progress();
         self.0.own_bytes.set(bytes);
     }
 
     /// Returns once the connection has stalled for too long.
     pub async fn stalled(&self) {
         while self.idle_for() < STALL_TIMEOUT {
-            sleep_until(self.0.progressed_at.get() + STALL_TIMEOUT).await;
+            sleep(STALL_TIMEOUT.saturating_sub(self.idle_for())).await;
         }
     }
 
     fn idle_for(&self) -> Duration {
-        self.0.progressed_at.get().elapsed()
+        if self.0.waits_for_broker.get() {
+            Duration::ZERO
+        } else {
+            self.0.progressed_at.get().elapsed()
+        }
     }
 }
 
@@ -69,7 +82,8 @@ impl HttpConnections {
             open.sort_by_key(|(_, activity)| activity.0.progressed_at.get());
             open.remove(0).0.abort();
         }
-        let state = State { progressed_at: Instant::now().into(), own_bytes: 0.into() };
+        let (waits_for_broker, own_bytes) = Default::default();
+        let state = State { progressed_at: Instant::now().into(), waits_for_broker, own_bytes };
         let activity = Activity(Rc::new(state));
         open.push((spawn_local(serve(activity.clone())).abort_handle(), activity));
     }
@@ -93,4 +107,26 @@ impl HttpConnections {
         let running = open.iter().filter(|(task, _)| !task.is_finished());
         running.map(|(_, activity)| activity.0.own_bytes.get()).sum()
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_is_closed_for_its_clients_delay_and_not_for_the_brokers() {
+    let connections = HttpConnections::default();
+    let was_served = Rc::new(Cell::new(false));
+    let served = was_served.clone();
+    let serve = |activity: Activity| async move {
+        activity.hold(10);
+        tokio::select! {
+            () = activity.wait_for_broker(sleep(3 * STALL_TIMEOUT)) => served.set(true),
+            () = activity.stalled() => {}
+        }
+        std::future::pending::<()>().await;
+    };
+    let making_room = async {
+        connections.admit(serve);
+        sleep(RECHECK_EVERY).await;
+        connections.make_room(10).await;
+    };
+    tokio::task::LocalSet::new().run_until(making_room).await;
+    assert!(was_served.get());
 }

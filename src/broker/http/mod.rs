@@ -164,7 +164,7 @@ impl HttpServer {
         };
         let has_tls = matches!(stream, Stream::Tls(_));
         let respond = async |request| {
-            let routed = self.route(&request, has_tls, &activity).await;
+            let routed = activity.wait_for_broker(self.route(&request, has_tls, &activity)).await;
             Ok::<_, Infallible>(routed.unwrap_or_else(|(status, why)| plain(status, &why)))
         };
         let mut http = http1::Builder::new();
