@@ -154,7 +154,12 @@ impl Reader {
             capacity = capacity.map(|own| own.for_records_of(record_bytes));
             floor = floor.map(|own| own.for_records_of(record_bytes));
         }
-        Self { group: group.group.clone(), backlogs: backlogs(group, lags), capacity, floor }
+        let mut backlogs = backlogs(group, lags);
+        // Only a forecast goes by the partitions, and there is none without a capacity.
+        if capacity.is_err() {
+            backlogs = sum_by_owner(backlogs);
+        }
+        Self { group: group.group.clone(), backlogs, capacity, floor }
     }
 }
 
@@ -179,4 +184,25 @@ fn backlogs(group: &GroupLag, lags: &[PartitionLag]) -> BTreeMap<i32, Backlog> {
         backlogs.entry(partition.index).or_default().owner = Some(owner.0);
     }
     backlogs
+}
+
+/// Adds up each owner's backlogs under the first of its partitions.
+fn sum_by_owner(backlogs: BTreeMap<i32, Backlog>) -> BTreeMap<i32, Backlog> {
+    let mut sums = BTreeMap::new();
+    for (index, Backlog { owner, records, bytes }) in backlogs {
+        let (_, sum) =
+            sums.entry(owner).or_insert((index, Backlog { owner, records: 0, bytes: 0 }));
+        sum.records = sum.records.saturating_add(records);
+        sum.bytes = sum.bytes.saturating_add(bytes);
+    }
+    sums.into_values().collect()
+}
+
+#[test]
+fn summed_backlogs_keep_the_lag_and_the_members_in_an_entry_for_each_owner() {
+    let owners = [None, Some(7), Some(9)];
+    let backlog = |index: i32| Backlog { owner: owners[index as usize % 3], records: 2, bytes: 50 };
+    let sums = sum_by_owner((0..3000_i32).map(|index| (index, backlog(index))).collect());
+    let found = Vec::from_iter(sums.values().map(|sum| (sum.owner, sum.records, sum.bytes)));
+    assert_eq!(found, owners.map(|owner| (owner, 2000, 50_000)));
 }
