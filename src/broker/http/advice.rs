@@ -23,7 +23,7 @@ use crate::planner::disk::{Cleanup, DEFAULT_HEADROOM};
 use crate::planner::history::Traffic;
 use crate::planner::{Multiplier, ParseError, syntax};
 
-/// The memory of a group in a topic, which has one node of a map at least, and of each offset.
+/// The memory of a group in a topic, which has one node of a map at least, and of each backlog.
 const READER_BYTES: usize = size_of::<Reader>() + 420;
 const BACKLOG_BYTES: usize = 50;
 /// The memory of a topic while it waits for its turn, and of its disk's figures after that.
@@ -182,7 +182,8 @@ impl PageSources {
         named: Option<&str>,
         observed: &Observations,
     ) -> Option<FxHashMap<Uuid, Vec<Reader>>> {
-        let Self { inboxes, catalog, .. } = self;
+        let catalog = &self.catalog;
+        let inboxes = &self.inboxes.without_stuck(Inboxes::GATHER_TIMEOUT).await;
         let is_wanted = |topic: &str| named.is_none_or(|named| named == topic);
         let mut readers = FxHashMap::<_, Vec<_>>::default();
         let mut reports = Reports::start(inboxes, catalog, true).await;

@@ -104,7 +104,8 @@ async fn gather_groups(
     observations: &Arc<Observations>,
     worker: &Worker,
 ) -> (PackedGroups, TopicNeeds, usize) {
-    let PageSources { inboxes, catalog, .. } = sources;
+    let catalog = &sources.catalog;
+    let inboxes = &sources.inboxes.without_stuck(Inboxes::GATHER_TIMEOUT).await;
     let mut groups = PackedGroups::new(sources.budget().charge(0));
     let mut needs = TopicNeeds::default();
     let mut reports = Reports::start(inboxes, catalog, false).await;

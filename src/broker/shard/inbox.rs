@@ -3,10 +3,12 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use super::{Coordinator, Shard};
 use crate::coordinator::CoordinatorContext;
@@ -61,6 +63,16 @@ impl Inboxes {
         receiver.await.ok()
     }
 
+    /// A copy in which each shard that does not answer within `patience` seems to have stopped. Work
+    /// that asks many questions in turn thus waits for a stuck shard only once.
+    pub async fn without_stuck(&self, patience: Duration) -> Self {
+        let check = async |shard: usize| {
+            let answer = timeout(patience, self.ask(shard, async |_| ())).await;
+            if answer.is_ok() { self.0[shard].clone() } else { mpsc::channel(1).0 }
+        };
+        Self(join_all((0..self.count()).map(&check)).await.into())
+    }
+
     /// Runs `task` on all shards at once, and waits for them all. It fails if one has stopped.
     pub(super) async fn ask_all<T: Send + 'static>(
         &self,
@@ -100,4 +112,15 @@ impl Forwarder {
     pub fn send(&self, shard: usize, job: impl FnOnce(&Rc<Shard>) + Send + 'static) {
         let _ = self.0.send((shard, Box::new(job)));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stuck_shard_is_not_waited_for_a_second_time() {
+    use futures_util::FutureExt;
+
+    let (inboxes, mut receivers) = Inboxes::new(2);
+    let take_job = async { drop(receivers[0].recv().await) };
+    let (inboxes, ()) = tokio::join!(inboxes.without_stuck(Duration::from_secs(2)), take_job);
+    let outcomes = [0, 1].map(|shard| inboxes.ask(shard, async |_| ()).now_or_never());
+    assert_eq!(outcomes, [None, Some(None)]);
 }
