@@ -19,8 +19,10 @@ pub const CASES: &[Case] = &[("one-change", one_change)];
 const FEW: usize = 1000;
 /// CPU time is counted in hundredths of a second, so each figure is the mean of many requests.
 const CHANGES: usize = 400;
-const QUERIES: usize = 4000;
+const CHEAP_REQUESTS: usize = 4000;
 const QUIET_FOR: Duration = Duration::from_secs(2);
+/// A new partition comes to rest this long after its files have been made.
+const REST_AFTER: Duration = Duration::from_secs(10);
 const PER_REQUEST: usize = 1000;
 const SETTINGS: [&str; 3] = [
     "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -41,6 +43,8 @@ enum Action {
     /// Adds an entry, or removes it again. So the number of entries stays as it is.
     AddOrRemove,
     ConfigureTopic,
+    /// It changes no entry, and shows what finding a topic costs.
+    Produce,
     DescribeAclsOfOneUser,
 }
 
@@ -50,7 +54,11 @@ fn one_change(setup: &Setup<'_>) -> Result<()> {
         (
             Topics,
             20_000,
-            &[("create or delete one", AddOrRemove), ("change a setting", ConfigureTopic)],
+            &[
+                ("create or delete one", AddOrRemove),
+                ("change a setting", ConfigureTopic),
+                ("write to one", Produce),
+            ],
         ),
         (
             Acls,
@@ -93,14 +101,14 @@ fn measure(
         for first in (0..count).step_by(PER_REQUEST) {
             entries.add(connection, first..count.min(first + PER_REQUEST)).await?;
         }
-        if !setup.is_quick {
+        if !setup.is_quick && matches!(entries, Entries::Topics) {
             settle(process)?;
         }
         let bytes = process.status_bytes("VmRSS")?.saturating_sub(empty) / count as u64;
         let mut costs = Vec::new();
         for (_, action) in actions {
-            let is_query = matches!(action, Action::DescribeAclsOfOneUser);
-            let repeats = setup.size(if is_query { QUERIES } else { CHANGES });
+            let is_cheap = matches!(action, Action::DescribeAclsOfOneUser | Action::Produce);
+            let repeats = setup.size(if is_cheap { CHEAP_REQUESTS } else { CHANGES });
             let before = process.cpu_time()?;
             for turn in 0..repeats {
                 action.run(connection, entries, count, turn).await?;
@@ -111,8 +119,14 @@ fn measure(
     })
 }
 
-/// Waits until the broker is all but idle. It makes new partitions' files in the background.
+/// Waits for the background work on new partitions: making their files, and later closing them.
 pub fn settle(process: Process) -> Result<()> {
+    wait_until_idle(process)?;
+    std::thread::sleep(REST_AFTER);
+    wait_until_idle(process)
+}
+
+fn wait_until_idle(process: Process) -> Result<()> {
     loop {
         let before = process.cpu_time()?;
         std::thread::sleep(QUIET_FOR);
@@ -140,6 +154,9 @@ impl Action {
             Self::ConfigureTopic => {
                 let value = (1_000_000 + turn).to_string();
                 session::set(connection, &existing, "retention.ms", &value).await
+            }
+            Self::Produce => {
+                session::produce(connection, &name(0), 0..1, &session::batch(&[None], 100)).await
             }
             Self::DescribeAclsOfOneUser => {
                 let principal = Some(format!("User:{existing}"));
