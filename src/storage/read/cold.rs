@@ -67,15 +67,22 @@ impl ColdReader {
     pub fn backlog(&self, partition: &Partition, offset: Offset) -> Backlog {
         let place = self.cursors.place(ReadKey::of(partition, offset));
         let log = partition.log();
-        let Segment { base, next, size, largest_batch, .. } = *log.segment_of(offset);
+        let segment = log.segment_of(offset);
+        let Segment { base, next, size, largest_batch, .. } = *segment;
         let place = place.filter(|place| place.base == base);
         let largest = largest_batch as usize;
         let estimate = || (log.bytes_in(offset..next) as usize).saturating_mul(2) + largest;
         let bytes = place.map_or_else(estimate, |place| size - place.at);
         let first = place.and_then(|place| place.next_batch_bytes);
+        // Compaction may have left nothing in the rest of the segment. The read then goes on to a
+        // later one, and needs room for a batch of that.
+        let may_go_on = first.is_none() && segment.has_gaps();
+        let later = log.segments_from(next).take_while(|_| may_go_on).find(|later| !later.is_empty());
+        let later_batch = later.map_or(0, |later| later.largest_batch as usize);
+        let bytes = bytes.min(size - Position::START).min(MAX_READ_BYTES.max(largest));
         Backlog {
-            bytes: bytes.min(size - Position::START).min(MAX_READ_BYTES.max(largest)),
-            first_batch: first.map_or(HEADER_BYTES..=largest, |size| size..=size),
+            bytes: bytes.max(later_batch),
+            first_batch: first.map_or(HEADER_BYTES..=largest.max(later_batch), |size| size..=size),
             spare_memory: self.memory.spare(),
         }
     }

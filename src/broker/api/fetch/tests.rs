@@ -53,6 +53,29 @@ async fn fill(
     }
 }
 
+/// Makes the compacted topic `t`, with two partitions and segments of 1 MiB or one second.
+async fn create_compacted(node: &Node) {
+    let settings = [
+        ("cleanup.policy", "compact,delete"),
+        ("segment.bytes", "1048576"),
+        ("segment.ms", "1000"),
+        ("min.cleanable.dirty.ratio", "0.01"),
+    ];
+    node.call(&requests::create_topic("t", 2, &settings)).await;
+}
+
+/// Appends a batch of one record for each key, with a value of so many bytes.
+async fn append_keys(node: &Node, index: i32, records: &[(u8, usize)]) {
+    for &(key, bytes) in records {
+        let key = [key];
+        let value = vec![key[0]; bytes];
+        let records = [Record::new(0, Some(&key), Some(&value))];
+        let batch = Batch::build(&records, SimulatedClock::START, Codec::None, Producer::NONE);
+        let answer = node.call(&requests::produce("t", index, batch.to_bytes())).await;
+        assert_eq!(answer.topics[0].partitions[0].error, ErrorCode::NONE);
+    }
+}
+
 /// Waits until the tails have let go of everything.
 async fn go_cold() {
     sleep(40 * SECOND).await;
@@ -370,5 +393,28 @@ fn a_response_can_be_read_again_from_the_tail_or_the_disk_until_it_is_deleted() 
             assert!(sources[0].read_again(shard, 0..1).await.is_none());
         };
         machine.with_node(2, run).await;
+    });
+}
+
+#[test]
+fn a_partition_whose_next_batch_is_past_a_compacted_end_is_served_wherever_it_is_listed() {
+    in_simulated_time(0, async {
+        let run = async |node: &Node| {
+            create_compacted(node).await;
+            append_keys(node, 0, &[(b'a', 1000)]).await;
+            let records = [(b'a', 600_000), (b'b', 100), (b'c', 700_000), (b'b', 600_000)];
+            append_keys(node, 1, &records).await;
+            go_cold().await;
+            let mut request = fetch_one(node, "t", 0, 0);
+            request.topics[0].partitions.append(&mut fetch_one(node, "t", 1, 0).topics[0].partitions);
+            // The first fetch has to seek, and the last finds the place where the second stopped.
+            for (from, expected) in [(1, 2), (0, 0), (1, 2)] {
+                request.topics[0].partitions[1].offset = Offset(from);
+                let records = node.call(&request).await.topics[0].partitions[1].records.0.concat();
+                let offsets = batch::split(&records).map(|(header, _)| header.base_offset.0);
+                assert_eq!(Vec::from_iter(offsets), [expected]);
+            }
+        };
+        machine(64 * MIB).with_node(2, run).await;
     });
 }
