@@ -213,7 +213,9 @@ impl ColdReader {
             let is_reached = |last, position| position <= at + room && last < end;
             if let Ok(indexed) = self.indexes.last_batch(partition, base, is_reached).await {
                 // The batches that start within one interval of an entry have none of their own.
-                let unindexed = partition.log().config().index_interval_bytes.min(slack);
+                // There are seldom any where batches are longer than that.
+                let interval = partition.log().config().index_interval_bytes;
+                let unindexed = if need.bytes() > interval { 0 } else { interval.min(slack) };
                 fitting = room.min(indexed.map_or(0, |(_, position)| position - at) + unindexed);
             }
         }

@@ -226,7 +226,7 @@ fn consumers_that_are_slow_or_in_step_or_only_sample_waste_little() {
                     |connection| Consumer { pause, ..usual }.replay(node, connection, 2, 60);
                 let sent: usize = join_all((0..count).map(replay)).await.into_iter().sum();
                 let read = machine.disk.bytes_read() - before;
-                assert!(read <= sent * 5 / 4 && (count == 1 || read < sent), "{read} for {sent}");
+                assert!(read <= sent * 6 / 5 && (count == 1 || read < sent), "{read} for {sent}");
             }
             go_cold().await;
             let before = machine.disk.bytes_read();
