@@ -75,6 +75,6 @@ pub use partition::ready_set::{ReadySet, Subscription};
 pub use partition::{
     AppendOutcome, AppendRequest, Bounds, Isolation, Partition, PartitionSpec, PartitionStatus,
 };
-pub use read::{Backlog, Fetched, Origin, ReadLimit, ReadQuery, TimeSearch};
+pub use read::{Backlog, Fetched, Origin, ReadLimit, ReadQuery, SlowRead, TimeSearch};
 pub use recovery::{RecoveredPartition, check_shard, log_recovery, recover_shard};
 pub use store::Store;

@@ -16,6 +16,9 @@ use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Decodable;
+use kafka_protocol::records::{
+    Compression, RecordBatchDecoder, RecordBatchEncoder, RecordEncodeOptions,
+};
 use rustix::net::sockopt::{set_socket_recv_buffer_size, set_socket_send_buffer_size};
 
 use crate::client::*;
@@ -250,6 +253,47 @@ fn f05_a_bit_that_flips_while_a_reader_pauses_is_not_sent() {
     assert!((FLIPPED_AT - 2 * MIB..FLIPPED_AT + 1000).contains(&received), "{received}");
     let log = daemon.stop();
     assert!(log.contains("have changed on disk"), "{log}");
+}
+
+fn keyed_batch(key: u8, value: &[u8]) -> Bytes {
+    let mut records = RecordBatchDecoder::decode(&mut plain_batch(value)).unwrap().records;
+    records[0].key = Some(vec![key].into());
+    let mut batch = bytes::BytesMut::new();
+    let options = RecordEncodeOptions { version: 2, compression: Compression::None };
+    RecordBatchEncoder::encode(&mut batch, &records, &options).unwrap();
+    batch.freeze()
+}
+
+#[test]
+fn a_reader_that_pauses_gets_every_byte_though_compaction_removes_its_record() {
+    let home = Home::new();
+    let daemon = home.start(&[
+        "--shards=2",
+        "--set=sapwood.memory.bytes=33554432",
+        "--set=sapwood.journal.bytes=1048576",
+        "--set=log.cleaner.backoff.ms=100",
+    ]);
+    let mut client = daemon.client();
+    // Each record has a segment of its own.
+    let settings = [
+        ("cleanup.policy", "compact"),
+        ("min.cleanable.dirty.ratio", "0"),
+        ("max.message.bytes", "9000000"),
+        ("segment.bytes", "9000000"),
+    ];
+    client.create("large", 1, &settings);
+    let value = random(8_000_000);
+    let mut append = |key| client.produce("large", 0, keyed_batch(key, &value)).unwrap();
+    for key in 0..5 {
+        append(key);
+    }
+    let mut first = paused_readers(&daemon, 5).swap_remove(0);
+    append(0);
+    append(5);
+    eventually("the first segment is replaced", || {
+        home.path("data/large-0/00000000000000000000.log.deleted").exists()
+    });
+    assert!(receive_values(&mut first.stream, Duration::ZERO)[0] == value);
 }
 
 #[test]

@@ -124,6 +124,10 @@ impl Egress {
         Some((range, self.source?))
     }
 
+    pub fn source(&self) -> Option<RecordSource> {
+        self.source
+    }
+
     /// Adds the records to their partition's metrics.
     pub fn count(self) {
         self.stats.egress_bytes.add(self.bytes as u64);

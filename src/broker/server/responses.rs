@@ -19,6 +19,7 @@ use super::stall_timeout::{SHORT_PATIENCE, StallTimeout};
 use super::unsent::{Mismatch, Unsent};
 use crate::base::memory::{Charge, Memory};
 use crate::broker::api::{Arrival, Context, Egress, RecordSource, Response};
+use crate::storage::SlowRead;
 
 /// Once this much is buffered, it is sent before the next response is made.
 const FULL_BYTES: usize = 64 << 10;
@@ -133,6 +134,8 @@ impl<'a> ResponseWriter<'a> {
         let mut records_since = Some(Instant::now());
         // The memory for what cannot be read again, once the records have been dropped.
         let mut set_aside = None;
+        let slow_from = Instant::now() + CHECK_EVERY;
+        let mut slow_reads = None;
         loop {
             if self.unsent.has_gap() {
                 let bytes = self.wait_for_socket().await?;
@@ -150,6 +153,9 @@ impl<'a> ResponseWriter<'a> {
             };
             self.advance(written).await;
             stall_timeout.note(written);
+            if Instant::now() >= slow_from {
+                slow_reads.get_or_insert_with(|| self.begin_slow_reads());
+            }
             let is_due =
                 |since: &mut Instant| since.elapsed() >= RECORDS_KEPT_FOR && is_short(memory);
             if records_since.take_if(is_due).is_some() {
@@ -174,6 +180,12 @@ impl<'a> ResponseWriter<'a> {
         let pieces = source.read_again(&self.cx.shard, range).await;
         let pieces = pieces.ok_or(WriteError::RecordsGone)?;
         self.unsent.fill(pieces).map_err(|Mismatch| WriteError::RecordsChanged)
+    }
+
+    /// Keeps compaction from removing the files that the records may be read from again.
+    fn begin_slow_reads(&self) -> Vec<SlowRead> {
+        let sources = self.egress.iter().filter_map(Egress::source);
+        sources.filter_map(|source| source.begin_slow_read(&self.cx.shard)).collect()
     }
 
     /// Waits until the socket has room or a probe is due. Returns how many bytes to offer it.

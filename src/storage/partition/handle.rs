@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, MutexGuard, RwLock, oneshot};
 
 use super::completion::{AppendCompletion, Appended};
 use super::ready_set::{Subscribers, Subscription};
+use super::slow_reads::SlowReads;
 use super::state::{CheckRequest, State};
 use super::status::{Bounds, PartitionStatus};
 use crate::base::config::LogConfig;
@@ -213,6 +214,10 @@ impl Partition {
 
     pub(in crate::storage) fn state_mut(&self) -> RefMut<'_, State> {
         self.state.borrow_mut()
+    }
+
+    pub(in crate::storage) fn slow_reads(&self) -> &SlowReads {
+        &self.status.slow_reads
     }
 
     pub(in crate::storage) fn into_log(self) -> LogState {

@@ -7,6 +7,7 @@ mod completion;
 mod files;
 mod handle;
 pub mod ready_set;
+pub mod slow_reads;
 mod state;
 mod status;
 mod table;

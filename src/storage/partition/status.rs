@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
+use super::slow_reads::SlowReads;
 use crate::base::{Offset, Timestamp};
 use crate::storage::log::Log;
 
@@ -66,6 +67,8 @@ struct Hold {
 /// thread read it without a lock. Each value is read on its own, so two may be a moment apart.
 #[derive(Debug, Default)]
 pub struct PartitionStatus {
+    /// This alone goes the other way, from connections to the shard, and takes a lock.
+    pub(in crate::storage) slow_reads: SlowReads,
     /// The fields of [`Bounds`], in order.
     bounds: [AtomicI64; 5],
     /// When the oldest open transaction first appended, or 0 if none is open.

@@ -77,7 +77,8 @@ impl ColdReader {
         // Compaction may have left nothing in the rest of the segment. The read then goes on to a
         // later one, and needs room for a batch of that.
         let may_go_on = first.is_none() && segment.has_gaps();
-        let later = log.segments_from(next).take_while(|_| may_go_on).find(|later| !later.is_empty());
+        let later =
+            log.segments_from(next).take_while(|_| may_go_on).find(|later| !later.is_empty());
         let later_batch = later.map_or(0, |later| later.largest_batch as usize);
         let bytes = bytes.min(size - Position::START).min(MAX_READ_BYTES.max(largest));
         Backlog {

@@ -32,5 +32,6 @@ mod time;
 pub use self::fetched::{Backlog, Fetched, Origin, ReadLimit, ReadQuery};
 pub use self::indexes::Indexes;
 pub use self::reader::Reader;
+pub use self::reread::SlowRead;
 pub use self::throttle::ReadThrottle;
 pub use self::time::TimeSearch;

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::base::Offset;
 use crate::base::clock::{SimulatedClock, in_simulated_time};
-use crate::broker::api::{Response, handle};
+use crate::broker::api::{RecordSource, Response, handle};
 use crate::kafka::format::batch::{self, Batch, Producer};
 use crate::kafka::format::compression::Codec;
 use crate::kafka::format::record::Record;
@@ -404,9 +404,12 @@ fn a_partition_whose_next_batch_is_past_a_compacted_end_is_served_wherever_it_is
             append_keys(node, 0, &[(b'a', 1000)]).await;
             let records = [(b'a', 600_000), (b'b', 100), (b'c', 700_000), (b'b', 600_000)];
             append_keys(node, 1, &records).await;
+            append_keys(node, 1, &[(b'd', 600_000)]).await;
             go_cold().await;
             let mut request = fetch_one(node, "t", 0, 0);
-            request.topics[0].partitions.append(&mut fetch_one(node, "t", 1, 0).topics[0].partitions);
+            request.topics[0]
+                .partitions
+                .append(&mut fetch_one(node, "t", 1, 0).topics[0].partitions);
             // The first fetch has to seek, and the last finds the place where the second stopped.
             for (from, expected) in [(1, 2), (0, 0), (1, 2)] {
                 request.topics[0].partitions[1].offset = Offset(from);
@@ -416,5 +419,48 @@ fn a_partition_whose_next_batch_is_past_a_compacted_end_is_served_wherever_it_is
             }
         };
         machine(64 * MIB).with_node(2, run).await;
+    });
+}
+
+#[test]
+fn a_response_can_be_read_again_for_a_minute_after_compaction_or_retention_takes_its_segment() {
+    in_simulated_time(0, async {
+        let mut machine = Machine::new(0, &[("log.retention.check.interval.ms", "1000")]);
+        machine.limits.memory_bytes = 64 * MIB;
+        let run = async |node: &Node| {
+            create_compacted(node).await;
+            // The three segments are too large to be merged. Only the last loses a record.
+            let records = [(b'a', 600_000), (b'b', 600_000), (b'c', 500_000), (b'd', 500_000)];
+            append_keys(node, 0, &records).await;
+            go_cold().await;
+            let shard = &node.connections[1].shard;
+            let read = async |offset| {
+                let request = fetch_one(node, "t", 0, offset);
+                let records = node.call(&request).await.topics[0].partitions[0].records.0.concat();
+                (start(node, 1, &request).await.await.unwrap().egress[0].source.unwrap(), records)
+            };
+            let is_readable = async |(source, records): &(RecordSource, Vec<u8>)| {
+                let again = source.read_again(shard, 0..records.len()).await;
+                again.is_some_and(|pieces| pieces.concat() == *records)
+            };
+            let untouched = read(0).await;
+            let replaced = read(2).await;
+            let _slow_read = replaced.0.begin_slow_read(shard).unwrap();
+
+            append_keys(node, 0, &[(b'c', 600_000), (b'e', 600_000)]).await;
+            sleep(30 * SECOND).await;
+            let replacement = read(2).await;
+            assert!(replacement.1.len() < replaced.1.len());
+            for response in [&untouched, &replaced, &replacement] {
+                assert!(is_readable(response).await);
+            }
+
+            node.call(&requests::delete_records("t", 0, Offset(1))).await;
+            sleep(10 * SECOND).await;
+            assert!(is_readable(&untouched).await);
+            sleep(70 * SECOND).await;
+            assert!(!is_readable(&untouched).await && !is_readable(&replaced).await);
+        };
+        machine.with_node(2, run).await;
     });
 }

@@ -45,7 +45,10 @@ impl Swap<'_> {
         let readers_gone = partition.locks.closed_segments.write().await;
         for input in inputs {
             files.close(partition, input.base);
-            deleter.discard(partition, input, Duration::ZERO).await?;
+            let is_being_read = partition.slow_reads().replace(input.base);
+            let delay_ms =
+                if is_being_read { partition.log().config().file_delete_delay_ms } else { 0 };
+            deleter.discard(partition, input, Duration::from_millis(delay_ms)).await?;
         }
         for output in outputs {
             for extension in output.extensions() {
