@@ -251,28 +251,31 @@ impl Store {
     /// at rest are like that already.
     pub async fn close(&self) -> Result<(), StorageError> {
         self.partitions.begin_closing();
-        let mut open = self.partitions.all();
-        open.retain(|partition| !partition.state().is_at_rest() || partition.log().is_dirty());
-        open.retain(|partition| partition.state().check_not_failed().is_ok());
-        let close = async |partition: &Rc<Partition>| match self.close_files(partition).await {
+        let mut healthy = self.partitions.all();
+        healthy.retain(|partition| partition.state().check_not_failed().is_ok());
+        let close = async |partition: Rc<Partition>| match self.close_files(&partition).await {
             Err(StorageError::Removed) => Ok(()),
             // On a full disk, the checkpoint keeps the index entries that the files could not take.
             Err(StorageError::Disk(error)) if error.is_full() && !error.is_failed_sync() => Ok(()),
             closed => closed,
         };
-        let closed = run_all(FOREGROUND, &open, close).await;
+        let closed = run_all(FOREGROUND, healthy, close).await;
         self.checkpointer.checkpoint().await?;
-        for partition in open {
+        self.partitions.for_each_awake(|partition| {
             if partition.state().check_appendable().is_ok() && !partition.log().is_dirty() {
                 self.checkpointer.push(CheckpointRecord::Ending(partition.id, Ending::Exact));
             }
-        }
+        });
         closed.and(self.checkpointer.commit().await)
     }
 
     async fn close_files(&self, partition: &Rc<Partition>) -> Result<(), StorageError> {
-        // Compaction gives up and lets go of this lock, unless it is in the middle of a swap.
+        // Compaction gives up and lets go of this lock, unless it is in the middle of a swap. It
+        // works on partitions at rest too, and so does retention.
         let _maintenance = partition.locks.maintenance.lock().await;
+        if partition.state().is_at_rest() && !partition.log().is_dirty() {
+            return Ok(());
+        }
         self.roller.prepare_segment(partition).await?;
         let writer = Writer::lock(&self.files, partition).await?;
         partition.log_mut().close_time_index();

@@ -168,6 +168,9 @@ impl Retention {
     async fn expire(&self, partition: &Partition) -> Result<(), StorageError> {
         let _maintenance = partition.locks.maintenance.lock().await;
         let _permit = self.permits.acquire().await;
+        if self.partitions.is_closing() {
+            return Ok(());
+        }
         // The box keeps a task small while it waits, as those of all partitions may.
         Box::pin(self.remove_expired(partition)).await
     }

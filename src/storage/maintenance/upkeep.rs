@@ -153,6 +153,7 @@ impl Upkeep {
             && matches!(*partition.state(), State::Ready { stall: None })
             && partition.are_files_exact()
             && !partition.log().is_dirty()
+            && !self.partitions.is_closing()
             // A full disk has no room for the records of partitions that rest and wake in turn.
             && !self.env.volume.is_full()
     }

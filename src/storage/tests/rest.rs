@@ -1,12 +1,17 @@
 //! Partitions at rest cost nothing, and keep every promise.
 
+use std::future::pending;
+
 use futures_util::future::try_join_all;
 use rustix::io::Errno;
 
 use super::*;
 use crate::storage::Partition;
+use crate::storage::checkpoint::{Checkpoint, Ending};
+use crate::storage::state_log::StateLog;
 
 const MANY: usize = 100;
+const CHECKPOINT: &str = ".sapwood/checkpoints/1-0";
 /// Every idle partition is at rest after this long.
 const SETTLED: Duration = Duration::from_secs(25);
 
@@ -84,6 +89,55 @@ async fn neither_a_start_nor_a_stop_touches_the_files_of_partitions_at_rest() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stop_waits_for_a_swap_in_a_partition_at_rest() {
+    for seed in 0..5 {
+        let config = LogConfig::with(&[("cleanup.policy", "compact"), ("segment.ms", "1000")]);
+        let machine = Machine { cleaner_backoff: None, ..Machine::new(seed, [config]) };
+        let run = machine.run(async |node| {
+            write(node, "a=1 a=2").await;
+            sleep(SETTLED).await;
+            assert!(node.partition(0).state().is_at_rest());
+            let stopping = async {
+                machine.disk.reached(SyncPoint::Records).await;
+                node.close().await;
+            };
+            let compacting = async {
+                node.compact_now(0).await;
+                pending::<()>().await;
+            };
+            tokio::select! {
+                biased;
+                () = stopping => {}
+                () = compacting => {}
+            }
+        });
+        run.await;
+        let checkpoint = StateLog::<Checkpoint>::load(&machine.volume, CHECKPOINT).await.unwrap();
+        let saved = checkpoint.partitions.into_values().next().unwrap();
+        assert_eq!((saved.swapping, saved.ending), (None, Ending::Exact), "seed {seed}");
+        assert_eq!(decode(&machine.contents(names::LOG).await[0]).len(), 1, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_roll_that_falls_due_in_a_stop_leaves_the_partition_at_rest() {
+    let machine = machine_with(1);
+    machine.run(write_to_each_and_settle).await;
+    let run = machine.run(async |node| {
+        // The roll has begun before the stop, and gets its turn only after it.
+        let partition = node.partition(0);
+        let writer = partition.locks.writer.lock().await;
+        node.configure(0, LogConfig::with(&[("segment.ms", "1000")]));
+        sleep(SECOND).await;
+        node.close().await;
+        drop(writer);
+        sleep(SECOND).await;
+        assert!(node.partition(0).state().is_at_rest());
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn pauses_leave_no_trace_in_the_files() {
     let mut files = Vec::new();
     for pause in [Duration::ZERO, SETTLED] {
@@ -124,7 +178,6 @@ async fn f02_what_follows_a_rest_survives_a_power_cut_with_or_without_the_journa
 
 #[tokio::test(start_paused = true)]
 async fn f07_the_journal_shows_a_waking_that_the_checkpoint_has_lost() {
-    const CHECKPOINT: &str = ".sapwood/checkpoints/1-0";
     for bytes in [SMALL, LARGE] {
         let machine = machine_with(1);
         let run = machine.run(async |node| {

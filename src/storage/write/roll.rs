@@ -56,6 +56,8 @@ impl Roller {
                 self.close_segment(partition, reason);
                 self.push_new_segment(partition);
             }
+            // A stop may have passed the partition over already, and would leave it open.
+            State::Resting if self.partitions.is_closing() => return Ok(()),
             State::Resting => self.checkpointer.push_wake(partition),
             State::Unchecked(_) => unreachable!("a writer waits for the check"),
             // The records have been pushed, and no commit of them is known to have succeeded.
