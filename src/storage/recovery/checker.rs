@@ -122,6 +122,10 @@ impl Checker {
         match self.compare(partition, &writer?).await {
             Ok(faults) => self.report(partition, faults),
             Err(error) if error.is_damage() => partition.take_offline(error),
+            // A second check would find the change made, and would not know that it is not durable.
+            Err(StorageError::Disk(error)) if error.is_failed_sync() => {
+                partition.take_offline(error.into());
+            }
             Err(error) => return Err(error),
         }
         partition.state_mut().files_checked();

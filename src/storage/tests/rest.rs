@@ -223,6 +223,19 @@ async fn f18_files_at_rest_are_checked_before_their_first_use_and_without_any() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn f09_a_check_whose_sync_fails_for_want_of_space_is_not_made_again() {
+    let machine = machine_with(1);
+    machine.run(write_to_each_and_settle).await;
+    machine.overwrite(SEGMENT, 5000, vec![0; 100]).await;
+    let run = machine.run(async |node| {
+        machine.disk.faults().next_failure = Some((DiskCall::Sync, "t-0", Errno::NOSPC));
+        sleep(5 * SECOND).await;
+        assert!(node.append(0, batch(1, SMALL)).await.is_err());
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn f23_a_check_that_lacks_a_descriptor_is_made_again() {
     let machine = machine_with(1);
     machine.run(write_to_each_and_settle).await;

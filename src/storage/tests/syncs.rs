@@ -101,3 +101,31 @@ async fn index_entries_that_recovery_has_cut_stay_out_of_the_closed_segment() {
     };
     is_needed(SyncPoint::TornEnd, ends_well).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_time_index_has_its_closing_entry_once_the_partition_is_recorded_as_at_rest() {
+    let ends_well = async |machine: &Machine| {
+        let run = machine.run(async |node| {
+            node.configure(0, LogConfig::with(&[]));
+            fill(node, 1, SMALL).await;
+            sleep(12 * SECOND).await;
+            assert!(node.partition(0).state().is_at_rest());
+        });
+        run.await;
+        let path = names::segment_path("t-0", Offset(0), names::TIME_INDEX);
+        let (_, report) = machine.verify().await;
+        !report.damage.iter().any(|damage| damage.path.ends_with(&path))
+    };
+    is_needed(SyncPoint::Index, ends_well).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_was_cut_from_a_partition_at_rest_never_takes_the_place_of_a_later_one() {
+    let ends_well = async |machine: &Machine| {
+        let mut log = machine.run_and_stop(async |node| fill(node, 1, SMALL).await).await;
+        machine.overwrite(SEGMENT, log.len(), stored(&batch(9, SMALL), Offset(1)).into()).await;
+        log.extend(machine.run(async |node| fill(node, 1, SMALL).await).await);
+        machine.read_log().await == log
+    };
+    is_needed(SyncPoint::TornEnd, ends_well).await;
+}
