@@ -217,9 +217,9 @@ impl Store {
         }
     }
 
-    /// Waits until the files of every recovered partition have been compared with the checkpoint.
-    pub async fn all_checked(&self) {
-        self.checker.all_checked().await;
+    /// Waits for as many checks of partitions at rest as a start can afford.
+    pub async fn first_checked(&self) {
+        self.checker.first_checked().await;
     }
 
     /// Removes the partitions of a deleted topic. On `Ok` they are gone for good, though their space

@@ -30,9 +30,6 @@ use crate::security;
 
 /// How long clients get to read their last responses when the broker stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a start waits for idle partitions' files to be compared with the checkpoint. The rest
-/// are compared in the background, or when they are first used.
-const CHECK_TIMEOUT: Duration = Duration::from_millis(250);
 /// The ballast takes at most the filesystem's size divided by this, so that a small
 /// filesystem is still of use.
 const MAX_BALLAST_DIVISOR: u64 = 8;
@@ -177,10 +174,9 @@ async fn start_shards(
     let rng = &mut fastrand::Rng::with_seed(u64::from_le_bytes(security::random()));
     let broker =
         startup::recover(config, volume, Rc::new(SystemClock), limits, launch, rng).await?;
-    // A small broker has reported any missing file by the time that it serves.
     let inboxes = &broker.shards.inboxes;
-    let checked = |shard| inboxes.ask(shard, async |shard| shard.store.all_checked().await);
-    let _ = tokio::time::timeout(CHECK_TIMEOUT, join_all((0..shards).map(checked))).await;
+    let checked = |shard| inboxes.ask(shard, async |shard| shard.store.first_checked().await);
+    join_all((0..shards).map(checked)).await;
     // Leader epochs are taken from the clock. Wait until a restart would get a greater one.
     if broker.writer.snapshot().leader_epoch > 0 {
         tokio::time::sleep(catalog::time_left_in_epoch(broker.started_at, SystemClock.now())).await;

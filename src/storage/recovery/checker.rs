@@ -29,6 +29,10 @@ use crate::storage::read::Indexes;
 use crate::storage::tasks::{BACKGROUND, FOREGROUND, RETRY_AFTER, run_all};
 use crate::storage::{StorageError, StoreEnv};
 
+/// How many of a shard's partitions at rest are checked before the broker serves. So a broker of
+/// an ordinary size has reported any missing file by then, however busy its machine is.
+const CHECKED_FIRST: usize = 500;
+
 pub struct Checker {
     env: StoreEnv,
     run: Run,
@@ -38,7 +42,7 @@ pub struct Checker {
     deleter: Rc<FileDeleter>,
     /// The partitions that have files to remove or indexes to rebuild.
     untidy: RefCell<FxHashMap<PartitionId, PartitionFaults>>,
-    all_checked: SetOnce<()>,
+    first_checked: SetOnce<()>,
 }
 
 impl Checker {
@@ -52,8 +56,8 @@ impl Checker {
     ) -> Self {
         let volume = env.volume.with_priority(SpacePriority::Critical);
         let env = StoreEnv { volume, ..env.clone() };
-        let (untidy, all_checked) = Default::default();
-        Self { env, run, partitions, files, indexes, deleter, untidy, all_checked }
+        let (untidy, first_checked) = Default::default();
+        Self { env, run, partitions, files, indexes, deleter, untidy, first_checked }
     }
 
     /// Tells the operator of what has been found in a partition, and keeps the rest for later.
@@ -68,9 +72,9 @@ impl Checker {
         }
     }
 
-    /// Waits until every partition's files have been compared with the checkpoint.
-    pub async fn all_checked(&self) {
-        self.all_checked.wait().await;
+    /// Waits until the first [`CHECKED_FIRST`] partitions have had their turn.
+    pub async fn first_checked(&self) {
+        self.first_checked.wait().await;
     }
 
     /// The task that checks the partitions that someone is waiting for. It ends with the last.
@@ -93,10 +97,12 @@ impl Checker {
         let check = async |partition: &Rc<Partition>| {
             self.check(partition).await.inspect_err(|error| partition.warn(error))
         };
+        let unchecked = each().filter(|partition| partition.state().is_unchecked());
+        let _ = run_all(BACKGROUND, unchecked.take(CHECKED_FIRST), check).await;
+        let _ = self.first_checked.set(());
         while run_all(BACKGROUND, each(), check).await.is_err() {
             sleep(RETRY_AFTER).await;
         }
-        let _ = self.all_checked.set(());
         let tidy = async |partition: &Rc<Partition>| {
             match self.tidy(partition).await {
                 Err(error) if error.is_damage() => partition.report_damage(&error),

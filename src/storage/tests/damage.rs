@@ -75,7 +75,7 @@ async fn f18_a_missing_closed_segment_is_not_skipped_and_the_rest_still_works() 
     let (machine, _) = stopped_machine().await;
     machine.volume.remove(&machine.files(0, names::LOG).await[1]).await.unwrap();
     let run = machine.run(async |node| {
-        node.store(0).all_checked().await;
+        node.store(0).first_checked().await;
         assert!(node.specs[0].status.has_fault());
         assert!(node.read(0, Offset(20), 1000).await.is_err());
         assert_eq!(node.read(0, Offset(40), 1000).await.unwrap().records, 1);

@@ -223,6 +223,18 @@ async fn f18_files_at_rest_are_checked_before_their_first_use_and_without_any() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_start_waits_for_a_fixed_number_of_checks() {
+    let machine = machine_with(600);
+    machine.run_and_stop(async |_| ()).await;
+    let run = machine.run(async |node| {
+        node.store(0).first_checked().await;
+        let first_unchecked = (0..600).find(|index| node.partition(*index).state().is_unchecked());
+        assert_eq!(first_unchecked, Some(500));
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn f09_a_check_whose_sync_fails_for_want_of_space_is_not_made_again() {
     let machine = machine_with(1);
     machine.run(write_to_each_and_settle).await;
@@ -241,8 +253,9 @@ async fn f23_a_check_that_lacks_a_descriptor_is_made_again() {
     machine.run(write_to_each_and_settle).await;
     let run = machine.run(async |node| {
         machine.disk.faults().next_failure = Some((DiskCall::Open, "t-0", Errno::MFILE));
-        node.store(0).all_checked().await;
+        sleep(2 * SECOND).await;
         assert!(machine.disk.faults().next_failure.is_none());
+        assert!(!node.partition(0).state().is_unchecked());
         assert_eq!(decode(&node.log().await).len(), 1);
     });
     run.await;
