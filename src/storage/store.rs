@@ -305,7 +305,7 @@ impl Store {
     #[cfg(test)]
     pub async fn hasten_rest(&self) {
         for _ in 0..2 {
-            self.partitions.for_each_awake(|partition| partition.idle_ticks.set(u8::MAX));
+            self.partitions.for_each_awake(|partition| partition.idle_ticks.set(u16::MAX));
             self.upkeep.tick();
             let _ = self.checkpointer.checkpoint().await;
         }

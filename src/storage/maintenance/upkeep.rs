@@ -13,7 +13,9 @@
 //! | 10 s | Its time index is closed, the checkpoint says that its end is exact, and its tail is freed |
 //! | 7 days | Its deadline for a roll comes, unless an append wakes it first |
 //!
-//! Waking costs one commit to the checkpoint, which all the partitions that are waking share.
+//! Waking costs one commit to the checkpoint, which all the partitions that are waking share. A
+//! topic that is written once a minute would wait for that in every append. So a partition that an
+//! append has woken *lingers*: it stays awake through longer pauses, if not too many others do.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -32,9 +34,13 @@ use crate::storage::write::Roller;
 use crate::storage::{StorageError, StoreEnv};
 
 /// A partition is quiet after this many of the store's ticks without an append: a second and a half.
-const QUIET_TICKS: u8 = 6;
+const QUIET_TICKS: u16 = 6;
 /// It may come to rest after this many: ten seconds.
-const REST_TICKS: u8 = 40;
+const REST_TICKS: u16 = 40;
+/// One that lingers may after this many: a quarter of an hour.
+const LINGER_TICKS: u16 = 3600;
+/// The most idle partitions that linger on a shard. Each adds to every tick, and to a stop.
+const MAX_LINGERING: usize = 500;
 /// A quiet partition's tail spares its next append a read, and takes at least a block. With more
 /// partitions awake than this, that comes to over 16 MiB, and quiet ones give their tails up.
 const MAX_QUIET_TAILS: usize = 4096;
@@ -96,8 +102,13 @@ impl Upkeep {
     /// Looks at the partitions that are awake, and at those whose deadline has come.
     pub fn tick(&self) {
         let now = self.env.date();
+        let mut lingering = 0;
         self.partitions.for_each_awake(|partition| {
             partition.idle_ticks.update(|ticks| ticks.saturating_add(1));
+            if partition.lingers.get() && partition.idle_ticks.get() >= REST_TICKS {
+                lingering += 1;
+                partition.lingers.set(lingering <= MAX_LINGERING);
+            }
             self.check(partition, now);
         });
         let due = self.deadlines.take_due(Some(now.0));
@@ -149,7 +160,8 @@ impl Upkeep {
     }
 
     fn may_rest(&self, partition: &Partition) -> bool {
-        partition.idle_ticks.get() >= REST_TICKS
+        let rests_after = if partition.lingers.get() { LINGER_TICKS } else { REST_TICKS };
+        partition.idle_ticks.get() >= rests_after
             && matches!(*partition.state(), State::Ready { stall: None })
             && partition.are_files_exact()
             && !partition.log().is_dirty()

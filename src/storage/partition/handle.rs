@@ -99,7 +99,9 @@ pub struct Partition {
     /// since that epoch has no batches yet.
     pub(in crate::storage) has_old_epoch_file: Cell<bool>,
     /// The ticks of the shard's timer since the last append, or since it woke.
-    pub(in crate::storage) idle_ticks: Cell<u8>,
+    pub(in crate::storage) idle_ticks: Cell<u16>,
+    /// An append has had to wake it, so it waits longer before it rests again.
+    pub(in crate::storage) lingers: Cell<bool>,
     /// A passing failure has been logged since the last append, so the next one is not.
     has_warned: Cell<bool>,
 }
@@ -195,6 +197,7 @@ impl Partition {
             subscribers: RefCell::default(),
             has_old_epoch_file: Cell::new(false),
             idle_ticks: Cell::new(0),
+            lingers: Cell::new(false),
             has_warned: Cell::new(false),
         }
     }
@@ -283,6 +286,7 @@ impl Partition {
     /// Frees what only appends need.
     pub(super) fn come_to_rest(&self) {
         self.state_mut().come_to_rest();
+        self.lingers.set(false);
         self.log_mut().shrink();
         assert!(self.unacknowledged.take().is_empty(), "a durable append is unacknowledged");
     }

@@ -12,8 +12,10 @@ use crate::storage::state_log::StateLog;
 
 const MANY: usize = 100;
 const CHECKPOINT: &str = ".sapwood/checkpoints/1-0";
-/// Every idle partition is at rest after this long.
+/// An idle partition is at rest after this long, unless it lingers.
 const SETTLED: Duration = Duration::from_secs(25);
+/// Even one that lingers is at rest after this long.
+const LINGERED: Duration = Duration::from_secs(925);
 
 fn machine_with(count: usize) -> Machine {
     Machine::new(1, vec![LogConfig::with(&[]); count])
@@ -42,8 +44,35 @@ async fn idle_partitions_take_no_turns_no_disk_calls_and_no_tails() {
 
         // One that wakes is looked at a few times a second until it rests again, and no other is.
         node.append(7, dated(b"v", node.now())).await.unwrap();
-        sleep(600 * SECOND).await;
-        assert!(costs().0 - before.0 < 10 * SETTLED.as_secs());
+        sleep(LINGERED).await;
+        assert!(costs().0 - before.0 < 10 * LINGERED.as_secs());
+        assert!(node.partition(7).state().is_at_rest());
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_that_is_written_once_a_minute_has_to_wake_only_once() {
+    let machine = machine_with(1);
+    let run = machine.run(async |node| {
+        let mut rests = 0;
+        for _ in 0..20 {
+            fill(node, 1, SMALL).await;
+            sleep(60 * SECOND).await;
+            rests += usize::from(node.partition(0).state().is_at_rest());
+        }
+        assert_eq!(rests, 1);
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_so_many_partitions_linger() {
+    let machine = machine_with(600);
+    machine.run_and_stop(async |_| ()).await;
+    let run = machine.run(async |node| {
+        write_to_each_and_settle(node).await;
+        assert_eq!(node.store(0).partitions.awake_count(), 500);
     });
     run.await;
 }
@@ -140,13 +169,13 @@ async fn a_roll_that_falls_due_in_a_stop_leaves_the_partition_at_rest() {
 #[tokio::test(start_paused = true)]
 async fn pauses_leave_no_trace_in_the_files() {
     let mut files = Vec::new();
-    for pause in [Duration::ZERO, SETTLED] {
+    for pause in [Duration::ZERO, LINGERED] {
         let machine = Machine::with(&[("segment.bytes", "8000")]);
         let run = machine.run_and_stop(async |node| {
             for number in 0..12 {
                 node.append(0, batch(number, 1000)).await.unwrap();
                 sleep(pause).await;
-                assert_eq!(node.partition(0).state().is_at_rest(), pause == SETTLED);
+                assert_eq!(node.partition(0).state().is_at_rest(), pause == LINGERED);
             }
         });
         run.await;

@@ -219,7 +219,12 @@ impl Appender {
     ) -> Result<Option<Charge>, StorageError> {
         let writer = || Writer::lock(&self.files, partition);
         match obstacle {
-            Obstacle::Segment => self.roller.prepare_segment(partition).await?,
+            Obstacle::Segment => {
+                if partition.state().is_at_rest() {
+                    partition.lingers.set(true);
+                }
+                self.roller.prepare_segment(partition).await?;
+            }
             Obstacle::Space(bytes, priority) => writer().await?.reserve(bytes, priority).await?,
             Obstacle::Memory(bytes) => return Ok(self.tails.make_room_for(bytes).await),
             Obstacle::LastBlock => self.tails.add(partition, writer().await?.resume_tail().await?),
