@@ -26,6 +26,7 @@ pub struct Deadlines {
     /// By uptime, the earliest first.
     heap: RefCell<BinaryHeap<Reverse<(i64, PartitionId)>>>,
     /// What the owner's clock would have shown at an uptime of zero, when all were last due.
+    /// `None` makes all due.
     origin_ms: Cell<Option<i64>>,
 }
 
@@ -36,7 +37,12 @@ impl Deadlines {
 
     /// Makes the partition due in `wait_ms`, or sooner.
     pub fn set(&self, id: PartitionId, wait_ms: i64) {
-        self.heap.borrow_mut().push(Reverse((self.clock.uptime_ms().saturating_add(wait_ms), id)));
+        let mut heap = self.heap.borrow_mut();
+        if heap.len() > 2 * self.partitions.count() + SPARE_ENTRIES {
+            *heap = BinaryHeap::new();
+            self.origin_ms.set(None);
+        }
+        heap.push(Reverse((self.clock.uptime_ms().saturating_add(wait_ms), id)));
     }
 
     /// Gives the partitions that are due, each once. The caller sets their next deadlines. `now_ms`
@@ -46,8 +52,7 @@ impl Deadlines {
         let origin_ms = now_ms.map_or(i64::MIN, |now_ms| now_ms.saturating_sub(uptime_ms));
         let is_steady = |known_ms: i64| known_ms.abs_diff(origin_ms) <= TOLERATED_DRIFT_MS;
         let mut heap = self.heap.borrow_mut();
-        let is_overgrown = heap.len() > 2 * self.partitions.count() + SPARE_ENTRIES;
-        if is_overgrown || !self.origin_ms.get().is_some_and(is_steady) {
+        if !self.origin_ms.get().is_some_and(is_steady) {
             self.origin_ms.set(Some(origin_ms));
             *heap = BinaryHeap::new();
             return self.partitions.all();
@@ -59,5 +64,23 @@ impl Deadlines {
         due.sort_unstable();
         due.dedup();
         due.into_iter().filter_map(|id| self.partitions.get(id)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Uuid;
+    use crate::base::clock::SimulatedClock;
+
+    #[tokio::test(start_paused = true)]
+    async fn deadlines_do_not_pile_up_between_two_looks() {
+        let deadlines = Deadlines::new(Rc::new(SimulatedClock::new()), Rc::default());
+        deadlines.take_due(Some(0));
+        for _ in 0..10 * SPARE_ENTRIES {
+            deadlines.set(PartitionId { topic: Uuid([7; 16]), index: 0 }, 0);
+        }
+        assert!(deadlines.heap.borrow().len() <= SPARE_ENTRIES + 1);
+        assert_eq!(deadlines.origin_ms.get(), None);
     }
 }
