@@ -93,8 +93,9 @@ fn a_start_after_a_kill_says_what_it_recovered_and_one_after_a_stop_does_not() {
         home.start(&[]).client_with(|client| client.produce("t", 1, plain_batch(b"x")).unwrap());
         let log = home.start(&[]).start_up_log.clone();
         let counts = "set_aside_bytes=0 partitions_damaged=0 partitions_offline=0";
+        // The other partition has been at rest since the stop.
         assert!(
-            log.contains("INFO recovered 2 partitions that the last run did not close"),
+            log.contains("INFO recovered 1 partition that the last run did not close"),
             "{log}"
         );
         assert!(log.contains(counts), "{log}");
