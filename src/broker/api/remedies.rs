@@ -91,6 +91,9 @@ pub fn remedy(api: Api, error: ErrorCode) -> Option<&'static str> {
              groups. Reuse group ids, lower offsets.retention.minutes, or raise \
              sapwood.groups.max or sapwood.groups.memory.bytes."
         }
+        (ListGroupsRequest::API | ListTransactionsRequest::API, Code::MESSAGE_TOO_LARGE) => {
+            "The list is larger than the broker's memory. Filter it, or raise sapwood.memory.bytes."
+        }
         (_, Code::NON_EMPTY_GROUP | Code::GROUP_SUBSCRIBED_TO_TOPIC) => {
             "The group has members. Stop them first."
         }
