@@ -140,6 +140,21 @@ fn a_window_that_is_over_the_limit_is_not_allocated() {
 }
 
 #[test]
+fn a_copy_from_beyond_a_zstd_window_is_refused_whatever_was_read_before() {
+    let plain = [mixed(10_000), vec![0; 800_000], mixed(10_000)].concat();
+    let sound = streamed_zstd(21, &plain);
+    let mut unsound = sound.clone();
+    // This byte of the header now names a window of 128 KiB.
+    unsound[5] = (17 - 10) << 3;
+    let decompressor = &mut Decompressor::default();
+    for _ in 0..2 {
+        let refused = drain(decompressor, Codec::Zstd, &unsound, STRICT);
+        assert_eq!(refused.err(), Some(DecompressError::Undecodable));
+        assert!(drain(decompressor, Codec::Zstd, &sound, STRICT).unwrap() == plain);
+    }
+}
+
+#[test]
 fn an_lz4_frame_that_java_cannot_read_to_its_end_is_read_from_a_log() {
     use lz4_flex::frame::{BlockMode, FrameInfo};
     let plain = mixed(300_000);

@@ -59,6 +59,8 @@ struct FrameHeader {
     /// Whether the frame declares more than the largest window. Other readers take such a frame
     /// only if it states its size and all of it fits their buffer.
     is_oversized: bool,
+    /// Whether there may be so much content that the library has to overwrite the oldest.
+    may_outgrow_window: bool,
 }
 
 impl FrameHeader {
@@ -79,15 +81,18 @@ impl FrameHeader {
         let mut bytes = [0; MAX_HEADER_BYTES];
         bytes[..length].copy_from_slice(&stream[..length]);
         let mut window_bytes = declared;
+        let block_bytes = declared.min(MAX_BLOCK_BYTES);
+        let needed = content_bytes.or_else(|| most_content(&stream[length..], block_bytes));
         if bytes[DESCRIPTOR_AT] & SINGLE_SEGMENT == 0 && (is_sized || !is_oversized) {
-            let needed = content_bytes.or_else(|| most_content(&stream[length..]));
             let is_enough = |code: &u8| needed.is_some_and(|needed| window_of(*code) >= needed);
             if let Some(code) = (ONE_BLOCK_WINDOW..bytes[WINDOW_AT]).find(is_enough) {
                 bytes[WINDOW_AT] = code;
                 window_bytes = window_of(code);
             }
         }
-        Some(Self { bytes, length, window_bytes, content_bytes, is_oversized })
+        let may_outgrow_window =
+            needed.is_none_or(|needed| needed.saturating_sub(block_bytes) > window_bytes);
+        Some(Self { bytes, length, window_bytes, content_bytes, is_oversized, may_outgrow_window })
     }
 
     fn memory_bytes(&self) -> usize {
@@ -103,7 +108,7 @@ fn window_of(code: u8) -> usize {
 }
 
 /// The most that a frame's `blocks` can expand to, going by their headers.
-fn most_content(mut blocks: &[u8]) -> Option<usize> {
+fn most_content(mut blocks: &[u8], max_block_bytes: usize) -> Option<usize> {
     let mut most = 0;
     for _ in 0..MAX_MEASURED_BLOCKS {
         let Ok(header) = blocks.try_get_uint_le(3) else { return Some(most) };
@@ -112,7 +117,7 @@ fn most_content(mut blocks: &[u8]) -> Option<usize> {
         let (stored_bytes, content_bytes) = match header >> 1 & 0b11 {
             0 => (size, size),
             1 => (1, size),
-            _ => (size, MAX_BLOCK_BYTES),
+            _ => (size, max_block_bytes),
         };
         most += content_bytes;
         blocks = blocks.get(stored_bytes..).filter(|_| header & 1 == 0).unwrap_or_default();
@@ -124,6 +129,9 @@ fn most_content(mut blocks: &[u8]) -> Option<usize> {
 #[derive(Default)]
 pub struct Decoder {
     context: Option<DCtx<'static>>,
+    /// The largest window that the context has had, and the largest before this stream.
+    largest_window_bytes: usize,
+    inherited_window_bytes: usize,
     /// The frame that is being read, or `None` between frames.
     frame: Option<OpenFrame>,
     /// Whether an earlier frame of the stream had any content.
@@ -139,7 +147,12 @@ struct OpenFrame {
 
 impl Decoder {
     pub fn reset(&mut self) {
-        *self = Self { context: self.context.take(), ..Self::default() };
+        *self = Self {
+            context: self.context.take(),
+            largest_window_bytes: self.largest_window_bytes,
+            inherited_window_bytes: self.largest_window_bytes,
+            ..Self::default()
+        };
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -180,11 +193,15 @@ impl Decoder {
         rest: &mut &[u8],
         out: &Buffer,
     ) -> Result<OpenFrame, DecompressError> {
+        let header = FrameHeader::fitted(rest);
+        if let Some(header) = &header {
+            out.check_memory(header.memory_bytes())?;
+            self.prepare_window(header);
+        }
         let context = self.context.get_or_insert_default();
         // The last batch may have been left in the middle of a frame.
         context.reset(ResetDirective::SessionOnly).map_err(|_| Undecodable)?;
-        let Some(header) = FrameHeader::fitted(rest) else { return Ok(OpenFrame::default()) };
-        out.check_memory(header.memory_bytes())?;
+        let Some(header) = header else { return Ok(OpenFrame::default()) };
         let mut input = InBuffer::around(&header.bytes[..header.length]);
         let nowhere: &mut [u8] = &mut [];
         let started = context.decompress_stream(&mut OutBuffer::around(nowhere), &mut input);
@@ -194,6 +211,18 @@ impl Decoder {
             self.framing = Framing::Tolerated;
         }
         Ok(OpenFrame { expected_bytes: header.content_bytes, yielded_bytes: 0 })
+    }
+
+    /// The library lets a copy reach as far back as its buffer does, and keeps the buffer of an
+    /// earlier batch. Java's consumer has a new one for each batch, so it could not read a frame
+    /// that relies on that. Such a frame gets a new context here too.
+    fn prepare_window(&mut self, header: &FrameHeader) {
+        if header.may_outgrow_window && header.window_bytes < self.inherited_window_bytes {
+            self.context = None;
+            self.largest_window_bytes = 0;
+            self.inherited_window_bytes = 0;
+        }
+        self.largest_window_bytes = self.largest_window_bytes.max(header.window_bytes);
     }
 }
 
