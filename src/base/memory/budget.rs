@@ -28,8 +28,9 @@ use super::waiters::{Ticket, Waiters};
 /// A use's allowance is never less than the whole budget divided by this.
 const FLOOR_DIVISOR: usize = 64;
 /// The step is a shard's share divided by this. All shards' unpublished bytes of a use are then
-/// less than its floor, so a use that holds nothing always has room.
-const STEP_DIVISOR: usize = 2 * FLOOR_DIVISOR;
+/// less than its floor, so a use that holds nothing always has room. Those of all uses
+/// together are less than a tenth of the budget.
+const STEP_DIVISOR: usize = 3 * FLOOR_DIVISOR;
 /// Reservations up to this size are *small*, and do not wait for large ones.
 pub const SMALL_BYTES: usize = 128 << 10;
 /// A shard's small reservations may always have its share divided by this.

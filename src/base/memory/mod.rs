@@ -83,7 +83,9 @@ uses! {
     slow_responses: 12;
     /// Fetch sessions.
     sessions: 6;
-    /// The windows and buffers of codecs, while they work on a batch.
+    /// The windows and buffers of codecs, for batches that need little memory and little time.
+    quick_codecs: 25;
+    /// The same for other batches, and for compaction. One batch may hold this for many seconds.
     codecs: 25;
     /// The keys and buffers of compaction.
     compaction: 50;

@@ -9,7 +9,7 @@
 //! | Is slow to recompress | Reserved, with the compressor and its output | Slices, on another thread |
 //!
 //! What a batch needs is found by trying it. If it then has to wait, it first gives back all that it
-//! holds, and afterwards starts over.
+//! holds, and afterwards starts over. `lanes.rs` keeps a slow batch from making quick ones wait.
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
@@ -20,6 +20,7 @@ use tokio::task::yield_now;
 
 use super::batch::{Batch, Header};
 use super::compression::{Codec, Compressor, DecompressError, Decompressor, ReadOptions};
+use super::lanes::{Lane, Lanes, Reservation};
 use super::reader::{
     self, ORDINARY_BYTES, RecordHead, RecordReader, RecordsError, SLICE_BYTES, Slice,
 };
@@ -37,12 +38,10 @@ const LEAST_KEPT_BYTES: usize = 1 << 20;
 /// One shard's means of working on batches.
 pub struct Codecs {
     memory: Memory,
-    worker: Worker,
+    lanes: Lanes,
     /// Long batches take turns, so however many there are, the shard's other tasks wait for only one
     /// slice at a time.
     shard_turn: Mutex<()>,
-    /// Likewise, the shard has one slice at a time on another thread.
-    worker_turn: Mutex<()>,
     idle_reader: Cell<Option<Box<KeptReader>>>,
     /// How many batches have gone beyond their first slice with such a reader.
     long_batches: Cell<usize>,
@@ -62,18 +61,18 @@ enum Lease {
     /// A kept reader that is held across slices, with a reservation unless it is the shard's only one.
     Long {
         kept: Box<KeptReader>,
-        _reservation: Option<Charge>,
+        reservation: Option<Reservation>,
     },
     Reserved {
         reader: Box<RecordReader>,
-        _reservation: Charge,
+        reservation: Reservation,
     },
 }
 
 /// A batch under another codec. Its records count against the budget until they are dropped.
 pub struct Recompressed {
     pub batch: Batch,
-    /// Whether they count as `codecs`. The batch must then be passed on before its holder opens
+    /// Whether they count as reserved. The batch must then be passed on before its holder opens
     /// another, which might otherwise wait for that very memory.
     pub holds_reservation: bool,
 }
@@ -100,9 +99,8 @@ impl Codecs {
     pub fn new(memory: &Memory, worker: Worker) -> Self {
         Self {
             memory: memory.clone(),
-            worker,
+            lanes: Lanes::new(memory, worker),
             shard_turn: Mutex::default(),
-            worker_turn: Mutex::default(),
             idle_reader: Cell::default(),
             long_batches: Cell::default(),
             work_since_yield: Cell::default(),
@@ -160,15 +158,6 @@ impl Codecs {
     fn note_work(&self, bytes: usize) {
         self.work_since_yield.set(self.work_since_yield.get().saturating_add(bytes));
     }
-
-    /// Runs a slice of work on another thread.
-    async fn off_the_shard<T: Send + 'static>(
-        &self,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> T {
-        let _turn = self.worker_turn.lock().await;
-        self.worker.execute_urgently(job).await
-    }
 }
 
 /// A batch that is being worked on. Dropping this gives back its memory.
@@ -207,13 +196,13 @@ impl OpenBatch<'_> {
         mut slice: Result<Slice<B>, RecordsError>,
         mut visit: impl FnMut(RecordHead<'_>) -> ControlFlow<B>,
     ) -> Result<Option<B>, RecordsError> {
-        // These were visited before the batch was started over.
+        // So many of the next records were visited before the batch was started over.
         let mut seen_records = 0;
         loop {
             let is_reserved = matches!(self.lease, Some(Lease::Reserved { .. }));
             let has_memory = match slice {
                 Ok(Slice::Done(found)) => return Ok(found),
-                Ok(Slice::Paused) => self.try_extend_lease(),
+                Ok(Slice::Paused) => self.try_extend_lease() && self.try_keep_reservation(),
                 Err(RecordsError::Decompress(DecompressError::NeedsMemory { .. }))
                     if !is_reserved =>
                 {
@@ -222,9 +211,10 @@ impl OpenBatch<'_> {
                 Err(error) => return Err(error),
             };
             if !has_memory {
-                seen_records = self.reader().records_read();
-                let (reader, charge) = self.start_over(0).await?;
-                self.lease = Some(Lease::Reserved { reader, _reservation: charge });
+                seen_records += self.reader().records_read();
+                let work = self.stream().work();
+                let (reader, reservation) = self.start_over(0, work).await?;
+                self.lease = Some(Lease::Reserved { reader, reservation });
             }
             let _turn = self.codecs.shard_turn.lock().await;
             yield_now().await;
@@ -240,41 +230,57 @@ impl OpenBatch<'_> {
 
     /// Says whether the reader may be held while the shard's other tasks run.
     fn try_extend_lease(&mut self) -> bool {
-        let Codecs { memory, long_batches, .. } = self.codecs;
+        let Codecs { lanes, long_batches, .. } = self.codecs;
         let Some(Lease::Kept(kept)) = &mut self.lease else { return true };
         kept.charge.resize(kept.reader.memory_bytes());
         let mut reservation = None;
         if long_batches.get() > 0 && kept.reader.stream().codec() != Codec::None {
-            let Some(charge) = memory.codecs.try_reserve(ORDINARY_BYTES) else { return false };
-            reservation = Some(charge);
+            reservation = lanes.try_reserve(Lane::Quick, ORDINARY_BYTES);
+            if reservation.is_none() {
+                return false;
+            }
         }
         if let Some(Lease::Kept(kept)) = self.lease.take() {
             long_batches.set(long_batches.get() + 1);
-            self.lease = Some(Lease::Long { kept, _reservation: reservation });
+            self.lease = Some(Lease::Long { kept, reservation });
         }
         true
     }
 
+    fn try_keep_reservation(&mut self) -> bool {
+        let work = self.stream().work();
+        match &mut self.lease {
+            Some(
+                Lease::Long { reservation: Some(reservation), .. }
+                | Lease::Reserved { reservation, .. },
+            ) => self.codecs.lanes.try_keep(reservation, work),
+            _ => true,
+        }
+    }
+
     /// Ends the lease, waits for the memory that reading the batch needs and `more_bytes`, and opens
-    /// the batch anew.
+    /// the batch anew. What follows is known to take at least this much `work`.
     async fn start_over(
         &mut self,
         more_bytes: usize,
-    ) -> Result<(Box<RecordReader>, Charge), RecordsError> {
+        work: usize,
+    ) -> Result<(Box<RecordReader>, Reservation), RecordsError> {
         self.end_lease();
+        let lanes = &self.codecs.lanes;
         let header = *self.header;
         let records = self.records.clone();
         let measure = move || reader::memory_needed(&header, &records);
         let is_brief = self.records.len() <= SLICE_BYTES;
-        let needed = if is_brief { measure() } else { self.codecs.off_the_shard(measure).await };
+        let needed =
+            if is_brief { measure() } else { lanes.off_the_shard(Lane::Quick, measure).await };
         let limit = self.options.max_memory_bytes;
         if needed > limit {
             return Err(DecompressError::NeedsMemory { limit }.into());
         }
-        let charge = self.codecs.memory.codecs.reserve(needed + more_bytes).await;
+        let reservation = lanes.reserve(needed + more_bytes, work).await;
         let mut reader = Box::<RecordReader>::default();
         reader.open_with(self.header, self.records.clone(), self.options)?;
-        Ok((reader, charge))
+        Ok((reader, reservation))
     }
 
     /// The batch's stream, after [`Self::for_each_head`].
@@ -305,16 +311,13 @@ impl OpenBatch<'_> {
         let mut charge;
         let records;
         if holds_reservation {
-            let (mut reader, reservation) = self.start_over(needed).await?;
+            let (mut reader, reservation) = self.start_over(needed, work).await?;
             let recompression = Recompression::new(target, plain_bytes);
             (records, charge) = if is_brief {
-                (recompression.run(&mut reader)?, reservation)
+                (recompression.run(&mut reader)?, reservation.charge)
             } else {
-                recompress_off_the_shard(
-                    codecs,
-                    Box::new(Job { recompression, reader, reservation }),
-                )
-                .await?
+                let job = Box::new(Job { recompression, reader, reservation });
+                recompress_off_the_shard(&codecs.lanes, job).await?
             };
         } else {
             charge = codecs.memory.requests.charge(needed);
@@ -353,22 +356,23 @@ impl Drop for OpenBatch<'_> {
 struct Job {
     recompression: Recompression,
     reader: Box<RecordReader>,
-    reservation: Charge,
+    reservation: Reservation,
 }
 
 async fn recompress_off_the_shard(
-    codecs: &Codecs,
+    lanes: &Lanes,
     mut job: Box<Job>,
 ) -> Result<(Vec<u8>, Charge), RewriteError> {
+    let lane = job.reservation.lane;
     loop {
         let slice = move || -> Result<_, RewriteError> {
             if !job.recompression.advance(&mut job.reader)? {
                 return Ok(ControlFlow::Continue(job));
             }
             let Job { recompression, reservation, .. } = *job;
-            Ok(ControlFlow::Break((recompression.finish()?, reservation)))
+            Ok(ControlFlow::Break((recompression.finish()?, reservation.charge)))
         };
-        match codecs.off_the_shard(slice).await? {
+        match lanes.off_the_shard(lane, slice).await? {
             ControlFlow::Continue(unfinished) => job = unfinished,
             ControlFlow::Break(finished) => return Ok(finished),
         }

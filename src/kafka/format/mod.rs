@@ -8,6 +8,7 @@ pub mod draft;
 pub mod epochs;
 mod head;
 pub mod index;
+mod lanes;
 pub mod names;
 pub mod producer_snapshot;
 pub mod readability;

@@ -197,9 +197,11 @@ impl Recompression {
         self.finish()
     }
 
-    /// Gives the compressed records.
+    /// Gives the compressed records. They may wait for the disk, so they keep no spare memory.
     pub fn finish(self) -> Result<Vec<u8>, RewriteError> {
-        self.output.finish()
+        let mut records = self.output.finish()?;
+        records.shrink_to_fit();
+        Ok(records)
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{Either, join_all, select};
 use kafka_protocol::records::RecordBatchDecoder;
 
 use super::batch::{Batch, Header, Producer};
@@ -34,10 +34,10 @@ fn batch(codec: Codec, count: i32, value_bytes: usize) -> Batch {
     Batch::build(&Vec::from_iter((0..).zip(&keys).map(record)), NOW, codec, Producer::NONE)
 }
 
-/// The same records in a zstd frame that declares a window of 128 MiB, as Java's highest level does.
-fn with_wide_window(plain: &Batch) -> Batch {
+/// The same records in a zstd frame that declares this window. Java's highest level declares 27.
+fn with_window(window_log: u32, plain: &Batch) -> Batch {
     let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
-    encoder.window_log(27).unwrap();
+    encoder.window_log(window_log).unwrap();
     encoder.write_all(&plain.records).unwrap();
     Batch::of_compressed(plain.header, encoder.finish().unwrap().into(), Codec::Zstd)
 }
@@ -75,6 +75,11 @@ impl Shard {
     fn small() -> Self {
         let memory = Memory::for_shards(256 * MIB, 48).remove(0);
         Self { codecs: Codecs::new(&memory, Worker::default()), memory }
+    }
+
+    /// What is reserved for codecs, in both lanes.
+    fn reserved(&self) -> usize {
+        self.memory.quick_codecs.used() + self.memory.codecs.used()
     }
 
     async fn validate(
@@ -169,7 +174,7 @@ fn a_filtered_batch_keeps_its_records_times_under_a_new_base() {
 #[test]
 fn an_ordinary_batch_never_waits_and_takes_no_new_memory() {
     let shard = Shard::small();
-    let _all = shard.memory.codecs.charge(256 * MIB);
+    let _all = shard.memory.quick_codecs.charge(256 * MIB);
     for codec in Codec::ALL {
         let batch = batch(codec, 16, 1000);
         shard.validate(&batch, &[]).now_or_never().unwrap().unwrap();
@@ -191,7 +196,7 @@ fn a_batch_that_expands_far_gives_way_to_others_and_returns_its_memory() {
         finish(pin!(shard.validate(&batch(codec, 1, 1000), &[]))).0.unwrap();
         let (validated, pauses) = finish(validation);
         assert!(validated.unwrap().batch.records == large.records && pauses >= 10, "{codec:?}");
-        assert!(shard.memory.used() <= MIB && shard.memory.codecs.used() == 0);
+        assert!(shard.memory.used() <= MIB && shard.reserved() == 0);
     }
 }
 
@@ -207,15 +212,58 @@ fn long_batches_take_turns_so_that_each_round_has_one_slice() {
 #[test]
 fn a_large_window_is_reserved_before_it_is_allocated() {
     let shard = Shard::small();
-    let large = with_wide_window(&batch(Codec::None, 2, 10 * MIB));
-    let all = shard.memory.codecs.charge(256 * MIB);
+    let large = with_window(27, &batch(Codec::None, 2, 10 * MIB));
+    let all = shard.memory.quick_codecs.charge(256 * MIB);
     let mut validation = pin!(shard.validate(&large, &[]));
     assert!((0..50).all(|_| validation.as_mut().now_or_never().is_none()));
     assert!(shard.memory.state.used() < MIB);
     drop(all);
-    assert!((20 * MIB..26 * MIB).contains(&shard.memory.codecs.used()));
+    assert!((20 * MIB..26 * MIB).contains(&shard.reserved()));
     finish(validation).0.unwrap();
-    assert_eq!(shard.memory.codecs.used(), 0);
+    assert_eq!(shard.reserved(), 0);
+}
+
+/// Runs both until `good` has been accepted, which must be before `slow` has ended.
+fn passes<T: Future<Output = Result<Validated, BatchError>>>(good: T, slow: Pin<&mut T>) {
+    match finish(pin!(select(pin!(good), slow))).0 {
+        Either::Left((outcome, _)) => drop(outcome.unwrap()),
+        Either::Right(_) => panic!("the good batch has waited for the slow one"),
+    }
+}
+
+#[test]
+fn a_huge_window_makes_no_quick_batch_wait() {
+    let shard = Shard::small();
+    let huge = with_window(27, &batch(Codec::None, 40, 2 * MIB));
+    let wide = with_window(27, &batch(Codec::None, 2, 3 * MIB));
+    let full = batch(Codec::Lz4, 1000, 1000);
+    let mut slow = pin!(shard.validate(&huge, &[]));
+    assert!(slow.as_mut().now_or_never().is_none() && !shard.memory.codecs.has_room());
+    passes(shard.validate(&wide, &[]), slow.as_mut());
+    passes(shard.validate(&full, &[("compression.type", "gzip")]), slow.as_mut());
+    finish(slow).0.unwrap();
+    assert_eq!(shard.reserved(), 0);
+}
+
+#[test]
+fn a_batch_that_turns_out_to_be_slow_makes_way_for_a_quick_one() {
+    let long = with_window(24, &batch(Codec::None, 40, 2 * MIB));
+    let wide = with_window(27, &batch(Codec::None, 2, 3 * MIB));
+    // It takes its memory along if the slow lane has room, and otherwise starts over there.
+    for slow_lane_bytes in [0, 100 * MIB] {
+        let shard = Shard::small();
+        let Memory { quick_codecs, codecs, .. } = &shard.memory;
+        let others = codecs.charge(slow_lane_bytes);
+        let nearly_all = quick_codecs.charge(quick_codecs.limit() - 8 * MIB);
+        let mut slow = pin!(shard.validate(&long, &[]));
+        assert!(slow.as_mut().now_or_never().is_none() && !quick_codecs.has_room());
+        passes(shard.validate(&wide, &[]), slow.as_mut());
+        assert_eq!(codecs.is_wanted(), slow_lane_bytes > 0);
+        assert_eq!(codecs.used() > slow_lane_bytes, slow_lane_bytes == 0);
+        drop((others, nearly_all));
+        finish(slow).0.unwrap();
+        assert_eq!(shard.reserved(), 0);
+    }
 }
 
 #[test]
@@ -231,13 +279,13 @@ fn a_batch_that_has_to_start_over_shows_each_record_once() {
         shard.codecs.for_each_head(&batch.header, batch.records.clone(), note).await.unwrap();
         offsets
     };
-    let all = shard.memory.codecs.charge(256 * MIB);
+    let all = shard.memory.quick_codecs.charge(256 * MIB);
     let mut first = pin!(offsets());
     let mut second = pin!(offsets());
     assert!(first.as_mut().now_or_never().is_none() && second.as_mut().now_or_never().is_none());
     // The shard's first long batch goes on without a reservation, and the second waits.
     assert_eq!(finish(first).0, Vec::from_iter(0..100));
-    assert!(shard.memory.codecs.is_wanted());
+    assert!(shard.memory.quick_codecs.is_wanted());
     drop(all);
     assert_eq!(finish(second).0, Vec::from_iter(0..100));
 }
@@ -250,18 +298,18 @@ fn a_compressor_is_reserved_and_its_output_counts_until_it_is_dropped() {
     let mut validation = pin!(shard.validate(&sent, &settings));
     let mut peak = 0;
     let validated = loop {
-        peak = peak.max(shard.memory.codecs.used());
+        peak = peak.max(shard.reserved());
         if let Some(validated) = validation.as_mut().now_or_never() {
             break validated.unwrap();
         }
     };
     assert!((80 * MIB..130 * MIB).contains(&peak), "{peak}");
-    assert!(validated.holds_reservation && shard.memory.codecs.used() >= validated.batch.size());
+    assert!(validated.holds_reservation && shard.reserved() == validated.batch.records.len());
     let mut count = 0;
     read_heads(&mut open(&validated.batch, 0), |_| count += 1).unwrap();
     assert_eq!((validated.batch.header.codec(), count), (Some(Codec::Zstd), 3));
     drop(validated);
-    assert_eq!(shard.memory.codecs.used(), 0);
+    assert_eq!(shard.reserved(), 0);
 }
 
 #[test]

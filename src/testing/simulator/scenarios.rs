@@ -203,6 +203,8 @@ fn requests_of_costly_batches_wait_for_one_another_and_keep_their_order() {
         }
         offsets.sort();
         assert_eq!(offsets, [0, 1, 2, 3, 4, 5]);
-        assert!(node.connections.iter().all(|cx| cx.shard.memory.codecs.used() == 0));
+        for memory in node.connections.iter().map(|cx| &cx.shard.memory) {
+            assert_eq!((memory.quick_codecs.used(), memory.codecs.used()), (0, 0));
+        }
     });
 }
