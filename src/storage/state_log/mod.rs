@@ -319,6 +319,8 @@ impl<S: StateMachine> StateLog<S> {
         };
         let (mut stored, len, len_when_folded) =
             Replacement::write(&self.volume, &self.path, fill).await?;
+        // This stays set if the future is dropped, when either file may have the name.
+        let was_in_doubt = std::mem::replace(&mut stored.is_in_doubt, true);
         match Replacement::install(&self.volume, &self.path).await {
             Ok(file) => {
                 *stored = LogFile { len_when_folded, ..LogFile::new(file, len) };
@@ -326,7 +328,7 @@ impl<S: StateMachine> StateLog<S> {
             }
             Err(error) => {
                 // Only the rename can lack space, and then it has not happened.
-                stored.is_in_doubt |= !only_lacks_space(&error);
+                stored.is_in_doubt = was_in_doubt || !only_lacks_space(&error);
                 Err(error.into())
             }
         }

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use futures_util::future::poll_immediate;
 use tokio::time::{sleep, timeout};
 
 use super::*;
@@ -109,6 +110,28 @@ async fn a_failing_disk_and_power_cuts_during_folds_neither_lose_nor_repeat_a_co
             disk.cut_power();
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_commit_goes_to_the_old_file_of_a_fold_that_was_given_up_after_its_rename() {
+    let (disk, volume) = Simulated::with_volume(1);
+    let log = StateLog::create(&volume, PATH, all_at(0)).await.unwrap();
+    for _ in 0..9 {
+        add_one_to_all(&log).await.unwrap();
+    }
+    let long = volume.read(PATH).await.unwrap().len();
+    // The fold is polled only between two looks, so it cannot get past the sync of its rename.
+    {
+        let mut folding = std::pin::pin!(log.keep_folded(SLACK));
+        log.overgrown.notify_one();
+        while volume.read(PATH).await.unwrap().len() == long {
+            assert!(poll_immediate(&mut folding).await.is_none());
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+    add_one_to_all(&log).await.unwrap();
+    disk.cut_power();
+    assert_eq!(StateLog::<Sums>::load(&volume, PATH).await.unwrap(), all_at(10));
 }
 
 #[tokio::test(start_paused = true)]
