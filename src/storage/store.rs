@@ -327,7 +327,7 @@ impl OpenedStore {
         spawn_local(store.committer.clone().run());
         spawn_local(store.checkpointer.clone().supply_journal());
         spawn_local(store.tails.clone().run());
-        spawn_local(store.checkpointer.clone().run());
+        spawn_local(store.checkpointer.clone().run(store.env.memory.state.clone()));
         spawn_local(store.clone().tick());
         let journal = store.journal.clone();
         spawn_local(async move { journal.pool.wipe_overdue().await });

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
@@ -12,6 +13,7 @@ use super::changes::CollectedChanges;
 use super::record::{CheckpointRecord, Ending};
 use super::state::Checkpoint;
 use crate::base::PartitionId;
+use crate::base::memory::Budget;
 use crate::storage::StorageError;
 use crate::storage::journal::Journal;
 use crate::storage::partition::{Files, Partition, PartitionTable, Writer};
@@ -158,11 +160,11 @@ impl Checkpointer {
     }
 
     /// The task that takes a checkpoint whenever one is due by bytes, and at least every 10 seconds.
-    /// It also starts the task that folds the file.
-    pub async fn run(self: Rc<Self>) {
+    /// It also starts the task that folds the file, which is charged to `budget`.
+    pub async fn run(self: Rc<Self>, budget: Arc<Budget>) {
         let this = self.clone();
         let slack_bytes = self.max_direct_bytes / FOLD_SLACK_DIVISOR;
-        spawn_local(async move { this.file.keep_folded(slack_bytes).await });
+        spawn_local(async move { this.file.keep_folded(slack_bytes, &budget).await });
         loop {
             let was_woken = timeout(AT_LEAST_EVERY, self.may_be_due.notified()).await.is_ok();
             if was_woken && !self.is_due() {

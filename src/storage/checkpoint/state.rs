@@ -103,6 +103,13 @@ impl StateMachine for Checkpoint {
         !matches!(record, Record::Changes(_, packed) if packed.unpack().is_none())
     }
 
+    fn memory_bytes(&self) -> usize {
+        let bytes = |SavedPartition { log, .. }: &SavedPartition| {
+            size_of::<SavedPartition>() + size_of_val(&log.closed[..]) + log.head.footprint().bytes
+        };
+        self.partitions.values().map(bytes).sum()
+    }
+
     fn apply(&mut self, record: Record) {
         match record {
             Record::Journal(position) => self.journal = position,

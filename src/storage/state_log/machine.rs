@@ -4,7 +4,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::task::yield_now;
 
-use super::frames::FrameReader;
+use super::frames::{FrameReader, READ_BYTES};
+use crate::base::memory::Charge;
 use crate::disk::File;
 use crate::storage::StorageError;
 
@@ -31,6 +32,11 @@ pub trait StateMachine: Default {
     /// since.
     fn is_sound(_record: &Self::Record) -> bool {
         true
+    }
+
+    /// About how much memory the state takes. A fold in the background is charged for that.
+    fn memory_bytes(&self) -> usize {
+        0
     }
 
     fn apply(&mut self, record: Self::Record);
@@ -69,16 +75,18 @@ pub struct Extent {
 }
 
 /// Applies the records that are wanted to an empty state. Returns that, and the position at which
-/// the intact frames end.
+/// the intact frames end. The `charge` follows the state's memory, a read at a time.
 pub async fn replay<S: StateMachine>(
     file: &File,
     extent: Extent,
     is_wanted: impl Fn(&S::Record) -> bool,
+    mut charge: Option<&mut Charge>,
 ) -> Result<(S, u64), StorageError> {
     let mut state = S::default();
     let mut frames = FrameReader::new(file, extent.end);
     let mut at = frames.position();
     let mut since_yield = 0;
+    let mut charged_at = at;
     while let Some(frame) = frames.next().await? {
         let senseless = || damaged(file, at, "a record makes no sense to this version");
         let mut records = &frame[..];
@@ -98,6 +106,12 @@ pub async fn replay<S: StateMachine>(
             }
         }
         at = frames.position();
+        if let Some(charge) = &mut charge
+            && (at >= charged_at + READ_BYTES || at == extent.end)
+        {
+            charge.resize(state.memory_bytes());
+            charged_at = at;
+        }
     }
     if at < extent.committed {
         return Err(damaged(file, at, "a committed record is missing or fails its checksum"));

@@ -23,9 +23,10 @@ mod replacement;
 mod tests;
 mod uncommitted;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::marker::PhantomData;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -40,6 +41,7 @@ use self::replacement::Replacement;
 pub use self::uncommitted::Encoded;
 use self::uncommitted::{Uncommitted, into_frame};
 use super::StorageError;
+use crate::base::memory::Budget;
 use crate::disk::{DiskError, File, Mode, SpacePriority, SyncPoint, Volume};
 
 /// A file is folded once it has grown fourfold, and by this much more.
@@ -58,8 +60,9 @@ pub struct StateLog<S> {
     folding: Mutex<()>,
     stored: Mutex<LogFile>,
     slack_bytes: Cell<u64>,
-    /// Whether [`Self::keep_folded`] is running, so that commits leave folding to it.
-    has_folding_task: Cell<bool>,
+    /// What folds are charged to. It is set once [`Self::keep_folded`] is running, and commits then
+    /// leave folding to that.
+    folding_budget: OnceCell<Arc<Budget>>,
     overgrown: Notify,
     state: PhantomData<S>,
 }
@@ -194,7 +197,7 @@ impl<S: StateMachine> StateLog<S> {
             folding: Mutex::default(),
             stored: Mutex::new(stored),
             slack_bytes: Cell::new(SLACK_BYTES),
-            has_folding_task: Cell::new(false),
+            folding_budget: OnceCell::new(),
             overgrown: Notify::new(),
             state: PhantomData,
         }
@@ -208,7 +211,7 @@ impl<S: StateMachine> StateLog<S> {
         let committed = headers.into_iter().max().flatten();
         let committed = committed.ok_or_else(|| damaged(&file, 0, "neither header is valid"))?;
         let extent = Extent { committed, end: file.opened_len() };
-        let (state, len) = replay(&file, extent, |_| true).await?;
+        let (state, len) = replay(&file, extent, |_| true, None).await?;
         Ok(Loaded { state, len, headers })
     }
 }
@@ -238,7 +241,7 @@ impl<S: StateMachine> StateLog<S> {
 
     /// Makes every record pushed so far durable. Callers that overlap share a sync.
     pub async fn commit(&self) -> Result<(), StorageError> {
-        if !self.has_folding_task.get() && !self.uncommitted.borrow().is_empty() {
+        if self.folding_budget.get().is_none() && !self.uncommitted.borrow().is_empty() {
             match self.fold_if_due().await {
                 // With no room for the copy, the file that we have will do.
                 Err(StorageError::Disk(error)) if only_lacks_space(&error) => {}
@@ -274,9 +277,9 @@ impl<S: StateMachine> StateLog<S> {
 impl<S: StateMachine> StateLog<S> {
     /// The task that folds the file whenever it has grown fourfold, and by `slack_bytes` more, or
     /// by [`SLACK_BYTES`] if that is less. Without it, the next commit waits for the fold.
-    pub async fn keep_folded(&self, slack_bytes: u64) {
+    pub async fn keep_folded(&self, slack_bytes: u64, budget: &Arc<Budget>) {
         self.slack_bytes.set(slack_bytes.clamp(1, SLACK_BYTES));
-        self.has_folding_task.set(true);
+        self.folding_budget.get_or_init(|| budget.clone());
         let mut was_failing = false;
         loop {
             self.overgrown.notified().await;
@@ -344,7 +347,9 @@ impl<S: StateMachine> StateLog<S> {
         let parts = (end / self.slack_bytes.get() / 2).clamp(1, S::MOST_PARTS);
         for part in 0..parts {
             let is_in_part = |record: &S::Record| S::key_of(record) % parts == part;
-            let (state, _) = replay::<S>(old, Extent { committed: end, end }, is_in_part).await?;
+            let extent = Extent { committed: end, end };
+            let mut charge = self.folding_budget.get().map(|budget| budget.charge(0));
+            let (state, _) = replay::<S>(old, extent, is_in_part, charge.as_mut()).await?;
             // Even an empty state may have records, which belong to another part.
             new.add(state.into_records().into_iter().filter(is_in_part)).await?;
         }

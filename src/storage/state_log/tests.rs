@@ -4,6 +4,7 @@ use futures_util::future::poll_immediate;
 use tokio::time::{sleep, timeout};
 
 use super::*;
+use crate::base::memory::Memory;
 use crate::disk::{Simulated, TEMP_SUFFIX};
 
 const PATH: &str = "state";
@@ -50,9 +51,10 @@ async fn add_one_to_all(log: &StateLog<Sums>) -> Result<(), StorageError> {
 
 /// Runs `work` beside the task that folds.
 async fn while_folding<T>(log: &StateLog<Sums>, work: impl Future<Output = T>) -> T {
+    let budget = Memory::new(1 << 20).state;
     tokio::select! {
         biased;
-        () = log.keep_folded(SLACK) => unreachable!(),
+        () = log.keep_folded(SLACK, &budget) => unreachable!(),
         outcome = work => outcome,
     }
 }
@@ -122,7 +124,8 @@ async fn no_commit_goes_to_the_old_file_of_a_fold_that_was_given_up_after_its_re
     let long = volume.read(PATH).await.unwrap().len();
     // The fold is polled only between two looks, so it cannot get past the sync of its rename.
     {
-        let mut folding = std::pin::pin!(log.keep_folded(SLACK));
+        let budget = Memory::new(1 << 20).state;
+        let mut folding = std::pin::pin!(log.keep_folded(SLACK, &budget));
         log.overgrown.notify_one();
         while volume.read(PATH).await.unwrap().len() == long {
             assert!(poll_immediate(&mut folding).await.is_none());

@@ -69,6 +69,33 @@ async fn a_checkpoint_records_only_the_producer_that_has_changed_and_a_restart_k
     run.await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_fold_is_charged_for_its_copy_of_the_producers() {
+    let machine = Machine::with(&[]);
+    let run = machine.run(async |node| {
+        let state = &node.envs[0].memory.state;
+        let mut most = 0;
+        let watch = async {
+            loop {
+                most = most.max(state.used());
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        let write = async {
+            send(node, 0..3000, 0).await;
+            sleep(CHECKPOINT).await;
+        };
+        tokio::select! {
+            biased;
+            () = watch => {}
+            () = write => {}
+        }
+        let producers = node.partition(0).log().head.producers.bytes();
+        assert!(most > producers * 3 / 2 && state.used() <= producers, "{most} {producers}");
+    });
+    run.await;
+}
+
 /// The batches come faster than a checkpoint can take their producers in one step.
 #[tokio::test(start_paused = true)]
 async fn retries_are_known_after_a_power_cut_amid_checkpoints_rolls_and_folds() {
