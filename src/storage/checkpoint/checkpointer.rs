@@ -204,10 +204,14 @@ impl Checkpointer {
             return Ok(());
         }
         self.direct_bytes.set(0);
+        // After a commit has failed, each further partition would write all the records again.
+        let commits_early = Cell::new(true);
         let record = async |partition: Rc<Partition>| {
             let Err(error) = self.sync_and_record(&partition).await else {
-                let is_large = self.file.uncommitted_bytes() >= COMMIT_FROM_BYTES;
-                return if is_large { self.commit().await } else { Ok(()) };
+                if commits_early.get() && self.file.uncommitted_bytes() >= COMMIT_FROM_BYTES {
+                    commits_early.set(self.commit().await.is_ok());
+                }
+                return Ok(());
             };
             if partition.state().is_removed() {
                 self.changes.take(partition.id);

@@ -70,6 +70,29 @@ async fn a_checkpoint_records_only_the_producer_that_has_changed_and_a_restart_k
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_checkpoint_is_due_once_many_producers_have_changed_and_not_for_those_recovered() {
+    let mut machine = Machine::with(&[]);
+    machine.journal_bytes = 64 << 20;
+    machine.memory_bytes = 2000 * (4 << 10);
+    let changes_after = async |node: &Node, ids| {
+        send(node, ids, 0).await;
+        sleep(2 * SECOND).await;
+        node.partition(0).log().head.producers.changes()
+    };
+    let run = machine.run(async |node| {
+        assert_eq!(changes_after(node, 0..1900).await, 1900);
+        assert_eq!(changes_after(node, 1900..2100).await, 0);
+        assert_eq!(changes_after(node, 2100..2200).await, 100);
+    });
+    run.await;
+    let run = machine.run(async |node| {
+        assert_eq!(changes_after(node, 2200..2201).await, 1);
+        assert_eq!(send(node, 0..2201, 0).await, Vec::from_iter(0..2201));
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fold_is_charged_for_its_copy_of_the_producers() {
     let machine = Machine::with(&[]);
     let run = machine.run(async |node| {

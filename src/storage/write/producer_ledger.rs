@@ -20,9 +20,9 @@ const CHARGE_STEP_BYTES: usize = 4 << 10;
 const FORMER_PRODUCERS_DIVISOR: usize = 4;
 /// Expiry lets other tasks run once it has been through partitions whose producers take this much.
 const EXPIRY_STEP_BYTES: usize = 64 << 10;
-/// One commit must hold all of a partition's changes. A checkpoint is due when they reach this many,
-/// which take about 2 MB.
-const MOST_CHANGES: usize = 1 << 16;
+/// One commit must hold all of a partition's changes. A checkpoint is due when they reach one for
+/// this much of a shard's memory. By default that is 65,536, which take about 2 MB.
+const MEMORY_PER_CHANGE: usize = 4 << 10;
 const WARN_EVERY_MS: i64 = 60_000;
 
 pub struct ProducerLedger {
@@ -30,6 +30,7 @@ pub struct ProducerLedger {
     partitions: Rc<PartitionTable>,
     checkpointer: Rc<Checkpointer>,
     most_pairs: usize,
+    most_changes: usize,
     /// The sum of the partitions' footprints.
     bytes: Cell<usize>,
     /// For `bytes`, rounded down to a step.
@@ -50,6 +51,7 @@ impl ProducerLedger {
         env.stats.max_producer_pairs.set(most_pairs as u64);
         Self {
             most_pairs,
+            most_changes: env.memory.share() / MEMORY_PER_CHANGE,
             bytes: Cell::new(0),
             charge: RefCell::new(env.memory.state.charge(0)),
             by_oldest: RefCell::default(),
@@ -61,8 +63,10 @@ impl ProducerLedger {
         }
     }
 
-    /// Counts the producers with which a partition has been recovered.
+    /// Counts the producers with which a partition has been recovered. The run's first checkpoint
+    /// has all of them.
     pub fn adopt(&self, partition: &Partition) {
+        while partition.log_mut().take_changes().is_some() {}
         self.update(partition.id, Footprint::default(), partition.log().head.footprint());
     }
 
@@ -85,12 +89,14 @@ impl ProducerLedger {
         change: impl FnOnce(&mut Log) -> T,
     ) -> T {
         let before = log.head.footprint();
+        let earlier_changes = log.head.producers.changes();
         let outcome = change(log);
         let after = log.head.footprint();
         if after != before {
             self.update(id, before, after);
         }
-        if log.head.producers.changes() >= MOST_CHANGES {
+        // It is asked for only once, since no checkpoint takes the changes of a failed partition.
+        if (earlier_changes..log.head.producers.changes()).contains(&self.most_changes) {
             self.checkpointer.request();
         }
         outcome
