@@ -215,3 +215,32 @@ async fn a_deleted_partitions_producers_go_on_in_its_namesake_until_they_expire(
     });
     run.await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_checkpoint_brings_back_only_the_producers_of_the_logs_last_day() {
+    const DAY_MS: i64 = 86_400_000;
+    let machine = Machine::with(&[("retention.ms", "-1"), ("segment.bytes", "200")]);
+    // A job loads records that are a year old. Its last producer's are older still.
+    let batch_of = |id: i64| {
+        let days = [0, 1, 5, 6, 0][id as usize];
+        let time = Timestamp(SimulatedClock::START.0 - YEAR_MS + days * (DAY_MS - 600_000));
+        sequenced(dated(b"v", time), id, 0)
+    };
+    let offset_of = async |node: &Node, id| node.append(0, batch_of(id)).await.unwrap().base_offset;
+    let run = machine.run_and_stop(async |node| {
+        for id in 0..5 {
+            offset_of(node, id).await;
+        }
+    });
+    run.await;
+    machine.lose_checkpoint().await;
+    machine.repair().await;
+    let run = machine.run(async |node| {
+        sleep(SECOND).await;
+        assert_eq!(pairs(node), 3);
+        for id in 2..5 {
+            assert_eq!(offset_of(node, id).await, Offset(id));
+        }
+    });
+    run.await;
+}

@@ -10,6 +10,7 @@
 //! cut short and run again.
 
 mod aborts;
+mod append_clock;
 mod infer;
 mod partition_plan;
 mod rewrite;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::Repairer;
 use super::aborts::AbortTracker;
+use super::append_clock::AppendClock;
 use super::infer::start_by_epoch_file;
 use super::partition_plan::{PartitionPlan, SegmentJob};
 use super::segment_plan::{EndRule, SegmentPlan, Step};
@@ -70,14 +71,16 @@ impl PartitionPlan {
     /// Writes the `.cleaned` files durably, and puts their swap in `checkpoint`.
     pub async fn rewrite(
         &self,
-        repairer @ &Repairer { volume, .. }: &Repairer<'_>,
+        repairer @ &Repairer { volume, now, .. }: &Repairer<'_>,
         checkpoint: &mut Checkpoint,
     ) -> Result<(), StorageError> {
         let Some(saved) = checkpoint.partitions.get_mut(&self.partition.id) else { return Ok(()) };
         let Some(first) = self.jobs.first() else { return Ok(()) };
         let mut swapped = first.recorded.base..first.recorded.base;
+        let newest = self.jobs.iter().map(|job| job.summary.max_timestamp).max();
+        let mut clock = AppendClock::new(now, newest.filter(|_| self.is_inferred));
         for job in &self.jobs {
-            let segment = self.rewrite_segment(repairer, job, saved).await?;
+            let segment = self.rewrite_segment(repairer, job, saved, &mut clock).await?;
             swapped.end = segment.next;
             saved.log.closed.retain(|closed| closed.base != segment.base);
             saved.log.closed.extend((segment.next > segment.base).then_some(segment));
@@ -105,6 +108,7 @@ impl PartitionPlan {
         &Repairer { volume, now, progress, .. }: &Repairer<'_>,
         job @ SegmentJob { recorded, source, summary, .. }: &SegmentJob,
         saved: &mut SavedPartition,
+        clock: &mut AppendClock,
     ) -> Result<Segment, StorageError> {
         let index_interval = self.partition.log().config().index_interval_bytes;
         let mut plan = SegmentPlan::of(volume, source, &saved.held).await?;
@@ -160,7 +164,11 @@ impl PartitionPlan {
                 rebuilt.note_aborted(if batch.header.base_offset < recorded.next {
                     aborts.follow(&batch)
                 } else {
-                    head.track(&batch.header, &batch.records, now)
+                    head.track(
+                        &batch.header,
+                        &batch.records,
+                        clock.date(batch.header.max_timestamp),
+                    )
                 });
                 rebuilt.append(&batch.header, index_interval);
                 progress.advance(batch.size() as u64);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::segment_plan::{EndRule, SegmentPlan, SegmentSource, Step};
 use super::{Loss, Progress};
-use crate::base::Offset;
+use crate::base::{Offset, Timestamp};
 use crate::disk::{DiskError, Volume};
 use crate::kafka::format::batch::Batch;
 use crate::kafka::format::check::Flaw;
@@ -23,6 +23,8 @@ pub struct PlanSummary {
     pub losses: Vec<Loss>,
     /// The number of intact batches in the file.
     pub batches: u64,
+    /// The largest timestamp of its batches, or 0 if they have none.
+    pub max_timestamp: Timestamp,
     /// The offset at which the repaired segment ends.
     pub end: Offset,
     /// The position at which the last dropped bytes end. Padding does not count.
@@ -60,6 +62,9 @@ impl PlanSummary {
         self.changes_log |= !matches!(step, Step::Keep(_));
         if matches!(step, Step::Mend(_)) {
             self.note_flaw("a batch has the wrong offset, length, leader epoch or magic byte");
+        }
+        if let Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch) = &step {
+            self.max_timestamp = self.max_timestamp.max(batch.header.max_timestamp);
         }
         match step {
             Step::Keep(batch) | Step::Mend(batch) => {
