@@ -165,11 +165,10 @@ pub enum AppendError {
     #[error("there is no such partition")]
     NoPartition,
     #[error(
-        "the topic has {pairs} pairs of an idempotent producer and a partition, which is all that \
-         it may have; reuse producers, lower producer.id.expiration.ms, or raise \
-         sapwood.memory.bytes"
+        "the memory for idempotent producers is nearly full, and this client or topic has much of \
+         it; reuse producers, lower producer.id.expiration.ms, or raise sapwood.memory.bytes"
     )]
-    TooManyProducers { pairs: usize },
+    TooManyProducers,
 }
 
 /// Why a read of a partition gave no records.

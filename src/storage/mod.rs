@@ -69,7 +69,9 @@ mod tests;
 pub use checkpoint::Checkpoint;
 pub use env::StoreEnv;
 pub use error::{AppendError, ProducerError, ReadError, Refusal, StorageError};
-pub use log::{FormerProducers, ProducerLimit, ProducerList, ProducerState, TransactionGrant};
+pub use log::{
+    ClientKey, FormerProducers, ProducerLimit, ProducerList, ProducerState, TransactionGrant,
+};
 pub use maintenance::{Expiring, FIRST_CHECK_AFTER};
 pub use partition::ready_set::{ReadySet, Subscription};
 pub use partition::{

@@ -12,6 +12,8 @@ use sapwood::unstable::messages::produce::*;
 use sapwood::unstable::messages::transactions::*;
 use sapwood::unstable::messages::{ApiVersionsRequest, TopicPartitions};
 use sapwood::unstable::{Batch, Codec, Connection, ErrorCode, Producer, Record};
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpSocket};
 
 use super::case::{Case, Setup};
 use crate::daemon::Daemon;
@@ -92,7 +94,7 @@ async fn measure_pairs(setup: &Setup<'_>, count: usize, partitions: usize) -> Re
     Ok(())
 }
 
-/// New producers come to one topic until it refuses them. Another topic must still take its own.
+/// One client makes new producers until it is refused. Those of another must still be taken.
 fn flood(setup: &Setup<'_>) -> Result<()> {
     let daemon = Daemon::start(setup.scratch, &[ONE_SHARD])?;
     session::runtime()?.block_on(async {
@@ -112,15 +114,33 @@ fn flood(setup: &Setup<'_>) -> Result<()> {
         }
         offsets(write(&mut connection, TOPIC, 1, 0..1000, 1).await?)?;
         let others = setup.size(100_000);
+        let mut connection = connect_from_elsewhere(&daemon).await?;
+        offsets(write(&mut connection, TOPIC, 1, sent..sent + others / 4, 0).await?)?;
         create(&daemon, "other", 1).await?;
         offsets(write(&mut connection, "other", 1, 0..others, 0).await?)?;
         println!(
-            "One topic took {taken} of {sent} producers, and those could go on. Another then took \
-             all of its {others}. The peak was {} MiB.",
+            "One client got {taken} of {sent} producers, and those could go on. Another then got \
+             all of its {} in the same topic, and {others} in another. The peak was {} MiB.",
+            others / 4,
             daemon.process().status_bytes("VmHWM")? >> 20
         );
         Ok(())
     })
+}
+
+/// Connects through a relay, so that the broker sees another address.
+async fn connect_from_elsewhere(daemon: &Daemon) -> Result<Connection> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind(([127, 0, 0, 2], 0).into())?;
+    let mut broker = socket.connect(daemon.address.parse()?).await?;
+    let relay = TcpListener::bind("127.0.0.1:0").await?;
+    let address = relay.local_addr()?.to_string();
+    tokio::spawn(async move {
+        let (mut client, _) = relay.accept().await?;
+        client.set_nodelay(true).and(broker.set_nodelay(true))?;
+        copy_bidirectional(&mut client, &mut broker).await
+    });
+    session::connect(&address).await
 }
 
 /// Transactions are opened on one partition, outlast a kill, and are aborted.

@@ -52,7 +52,7 @@ impl From<&AppendError> for ErrorCode {
             AppendError::Producer(ProducerError::TransactionOpen) => Self::INVALID_TXN_STATE,
             AppendError::Storage(error) => error.into(),
             // The code must not be retriable, or a later batch could find room and pass this one.
-            AppendError::TooManyProducers { .. } => Self::POLICY_VIOLATION,
+            AppendError::TooManyProducers => Self::POLICY_VIOLATION,
             AppendError::NoPartition => Self::UNKNOWN_TOPIC_OR_PARTITION,
         }
     }

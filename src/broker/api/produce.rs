@@ -154,10 +154,12 @@ impl<'a> Appends<'a> {
             }
         }
         let mut pending = Vec::with_capacity(self.ready.0.len());
+        let client = self.cx.client.key();
         for ShardPart { owner, places, items } in self.ready.0.drain(..) {
             let (append, outcomes) = AppendRequest::new(items);
             pending.push((places, outcomes));
-            self.cx.shard.tell(owner, move |owner| owner.store.appender.append(append)).await;
+            let shard = &self.cx.shard;
+            shard.tell(owner, move |owner| owner.store.appender.append_for(client, append)).await;
         }
         pending
     }

@@ -21,7 +21,7 @@ pub fn remedy(api: Api, error: ErrorCode) -> Option<&'static str> {
             "The disk is full, or the partition is offline. An earlier line in this log says which."
         }
         (ProduceRequest::API, Code::POLICY_VIOLATION) => {
-            "The topic has too many idempotent producers. Reuse producers, lower \
+            "The client or the topic has too many idempotent producers. Reuse producers, lower \
              producer.id.expiration.ms, or raise sapwood.memory.bytes."
         }
         (_, Code::OUT_OF_ORDER_SEQUENCE_NUMBER) => {

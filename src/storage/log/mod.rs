@@ -33,7 +33,7 @@ use self::closed_summary::ClosedSummary;
 pub use self::former_producers::FormerProducers;
 pub use self::head::{Footprint, TransactionGrant};
 pub use self::marks::{Marks, Span};
-pub use self::producer_limit::ProducerLimit;
+pub use self::producer_limit::{ClientKey, NewPair, ProducerLimit};
 pub use self::producers::{ProducerList, ProducerState, Producers};
 pub use self::state::LogState;
 pub use self::tail::{ChunkSpan, Tail};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::*;
 use crate::base::{PartitionId, Uuid};
 use crate::storage::layout::Run;
-use crate::storage::{AppendOutcome, AppendRequest, PartitionSpec, StoreEnv};
+use crate::storage::{AppendOutcome, AppendRequest, ClientKey, PartitionSpec, StoreEnv};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// A checkpoint is taken within this time.
@@ -14,6 +14,7 @@ const CHECKPOINT: Duration = Duration::from_secs(11);
 /// Sends one batch of each producer, in one request.
 async fn send_to(
     node: &Node,
+    client: ClientKey,
     id: PartitionId,
     ids: Range<i64>,
     sequence: i32,
@@ -21,13 +22,13 @@ async fn send_to(
     let batch = dated(b"v", Timestamp::NONE);
     let batches = ids.map(|producer| (id, sequenced(batch.clone(), producer, sequence)));
     let (request, outcomes) = AppendRequest::new(batches.collect());
-    node.store(id.index as usize).appender.append(request);
+    node.store(id.index as usize).appender.append_for(client, request);
     outcomes.await.collect()
 }
 
 /// Sends them to partition 0, and gives their offsets.
 async fn send(node: &Node, ids: Range<i64>, sequence: i32) -> Vec<i64> {
-    let outcomes = send_to(node, node.specs[0].id, ids, sequence).await;
+    let outcomes = send_to(node, ClientKey::default(), node.specs[0].id, ids, sequence).await;
     outcomes.into_iter().map(|outcome| outcome.unwrap().base_offset.0).collect()
 }
 
@@ -166,32 +167,84 @@ async fn a_producer_lasts_as_long_as_its_setting_says_and_then_leaves_memory_and
     run.await;
 }
 
+/// A machine with room for 1,600 pairs, which last for a minute.
+fn with_little_room() -> Machine {
+    Machine { memory_bytes: 1600 * 80, producer_expiry_ms: 60_000, ..Machine::with(&[]) }
+}
+
+fn client(host: u8, client_id: &str) -> ClientKey {
+    ClientKey::new(None, [10, 0, 0, host].into(), client_id.as_bytes())
+}
+
+fn add_topic(node: &Node, number: u8) -> PartitionId {
+    let id = PartitionId { topic: Uuid([100 + number; 16]), index: 0 };
+    let topic_name = format!("other{number}").into();
+    let status = Default::default();
+    node.store(0).add(PartitionSpec { id, topic_name, status, ..node.specs[0].clone() });
+    id
+}
+
+/// Sends the first batch of each producer, and counts those that the limit lets in.
+async fn taken(node: &Node, client: ClientKey, id: PartitionId, ids: Range<i64>) -> usize {
+    let outcomes = send_to(node, client, id, ids, 0).await;
+    let is_refusal = |error| matches!(error, AppendError::TooManyProducers);
+    assert!(outcomes.iter().cloned().filter_map(Result::err).all(is_refusal));
+    outcomes.iter().flatten().count()
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_topic_at_the_limit_keeps_its_producers_and_leaves_room_for_other_topics() {
-    let mut machine = Machine::with(&[]);
-    machine.memory_bytes = 1600 * 80;
-    machine.producer_expiry_ms = 60_000;
-    let taken = |outcomes: Vec<AppendOutcome>| {
-        let is_refusal = |error| matches!(error, AppendError::TooManyProducers { .. });
-        assert!(outcomes.iter().cloned().filter_map(Result::err).all(is_refusal));
-        outcomes.iter().flatten().count()
-    };
+async fn only_the_client_that_floods_a_topic_is_refused_and_its_producers_go_on() {
+    let machine = with_little_room();
     let run = machine.run(async |node| {
-        assert_eq!(taken(send_to(node, node.specs[0].id, 0..2000, 0).await), 1400);
+        let flooded = node.specs[0].id;
+        assert_eq!(taken(node, client(1, "producer-1"), flooded, 0..2000).await, 1400);
         assert_eq!(node.envs[0].stats.refused_producers.get(), 600);
         assert_eq!(send(node, 0..1, 0).await, [0]);
         assert_eq!(send(node, 0..1, 1).await, [1400]);
 
-        // Each is flooded too, until only what every partition may have is left.
-        for (number, expected) in (1..).zip([175, 22, 16, 16]) {
-            let id = PartitionId { topic: Uuid([100 + number; 16]), index: 0 };
-            let topic_name = format!("other{number}").into();
-            let status = Default::default();
-            node.store(0).add(PartitionSpec { id, topic_name, status, ..node.specs[0].clone() });
-            assert_eq!(taken(send_to(node, id, 0..200, 0).await), expected);
-        }
+        let flooder = client(1, "producer-2001");
+        assert_eq!(taken(node, flooder, flooded, 2000..2010).await, 0);
+        assert_eq!(taken(node, client(2, "producer-1"), flooded, 3000..3010).await, 10);
+        assert_eq!(taken(node, client(1, "billing"), flooded, 4000..4010).await, 10);
+        // Elsewhere it gets only what every partition may have.
+        let other = add_topic(node, 1);
+        assert_eq!(taken(node, flooder, other, 0..100).await, 16);
+        assert_eq!(taken(node, client(2, "producer-1"), other, 100..200).await, 100);
+
         sleep(61 * SECOND).await;
-        assert_eq!(taken(send_to(node, node.specs[0].id, 2000..2100, 0).await), 100);
+        assert_eq!(taken(node, flooder, flooded, 2000..2050).await, 50);
+        sleep(121 * SECOND).await;
+        assert_eq!(taken(node, flooder, flooded, 5000..7000).await, 1400);
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_cannot_take_the_rest_when_a_restart_has_forgotten_whose_it_is() {
+    let machine = with_little_room();
+    machine.run(async |node| send(node, 0..1400, 0).await).await;
+    let run = machine.run(async |node| {
+        let flooded = node.specs[0].id;
+        assert_eq!(taken(node, client(1, "producer-1"), flooded, 7000..7200).await, 23);
+        assert_eq!(taken(node, client(2, "producer-1"), flooded, 8000..8010).await, 10);
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_from_many_addresses_leaves_room_for_other_topics() {
+    let machine = with_little_room();
+    let run = machine.run(async |node| {
+        for host in 0..250 {
+            let first = i64::from(host) * 8;
+            taken(node, client(host, "job"), node.specs[0].id, first..first + 8).await;
+        }
+        assert_eq!(pairs(node), 1550);
+        // Each is flooded too, until only what every partition may have is left.
+        for (number, expected) in (1..).zip([44, 16, 16]) {
+            let id = add_topic(node, number);
+            assert_eq!(taken(node, client(number, "other"), id, 0..200).await, expected);
+        }
     });
     run.await;
 }

@@ -20,7 +20,7 @@ use crate::disk::SpacePriority;
 use crate::kafka::format::batch::{Batch, Header};
 use crate::kafka::format::trailer;
 use crate::storage::checkpoint::Checkpointer;
-use crate::storage::log::Log;
+use crate::storage::log::{ClientKey, Log};
 use crate::storage::partition::{
     AppendCompletion, AppendRequest, Appended, Files, Partition, PartitionTable, Writer,
 };
@@ -48,6 +48,13 @@ enum Attempt {
     Blocked(Obstacle),
 }
 
+/// A batch that has yet to be appended or refused.
+struct Pending {
+    batch: Batch,
+    client: ClientKey,
+    completion: AppendCompletion,
+}
+
 pub struct Appender {
     env: Rc<StoreEnv>,
     partitions: Rc<PartitionTable>,
@@ -56,7 +63,7 @@ pub struct Appender {
     roller: Rc<Roller>,
     committer: Rc<Committer>,
     /// A partition has an entry for as long as a task is working off its backlog.
-    backlogs: RefCell<FxHashMap<PartitionId, VecDeque<(Batch, AppendCompletion)>>>,
+    backlogs: RefCell<FxHashMap<PartitionId, VecDeque<Pending>>>,
     pub(in crate::storage) producers: Rc<ProducerLedger>,
 }
 
@@ -75,38 +82,44 @@ impl Appender {
         Self { env, partitions, files, tails, roller, committer, backlogs, producers }
     }
 
+    /// Like [`Self::append_for`], for the broker's own batches.
+    pub fn append(self: &Rc<Self>, request: AppendRequest) {
+        self.append_for(ClientKey::default(), request);
+    }
+
     /// Appends the request's batches, behind those of earlier calls. It never waits: the outcomes go
     /// to the future that [`AppendRequest::new`] gave.
-    pub fn append(self: &Rc<Self>, request: AppendRequest) {
+    pub fn append_for(self: &Rc<Self>, client: ClientKey, request: AppendRequest) {
         let now = self.env.date();
-        for (id, mut batch, completion) in request.split() {
+        for (id, batch, completion) in request.split() {
             let Some(partition) = self.partitions.get(id) else {
                 completion.complete(Err(AppendError::NoPartition));
                 continue;
             };
+            let mut pending = Pending { batch, client, completion };
             if let Some(backlog) = self.backlogs.borrow_mut().get_mut(&id) {
-                backlog.push_back((batch, completion));
+                backlog.push_back(pending);
                 continue;
             }
-            match self.attempt(&partition, &mut batch, now, false) {
+            match self.attempt(&partition, &mut pending, now, false) {
                 Ok(Attempt::InLog { next, answer }) => {
-                    partition.acknowledge_at(next, answer, completion)
+                    partition.acknowledge_at(next, answer, pending.completion)
                 }
                 Ok(Attempt::Blocked(_)) => {
-                    self.backlogs.borrow_mut().insert(id, [(batch, completion)].into());
+                    self.backlogs.borrow_mut().insert(id, [pending].into());
                     spawn_local(self.clone().work_off_backlog(partition));
                 }
-                Err(error) => self.refuse(&partition, &batch.header, error, completion),
+                Err(error) => self.refuse(&partition, pending, error),
             }
         }
     }
 
     async fn work_off_backlog(self: Rc<Self>, partition: Rc<Partition>) {
         let next_batch = || self.backlogs.borrow_mut().get_mut(&partition.id)?.pop_front();
-        while let Some((mut batch, completion)) = next_batch() {
-            match self.append_when_possible(&partition, &mut batch).await {
-                Ok((next, appended)) => partition.acknowledge_at(next, appended, completion),
-                Err(error) => self.refuse(&partition, &batch.header, error, completion),
+        while let Some(mut pending) = next_batch() {
+            match self.append_when_possible(&partition, &mut pending).await {
+                Ok((next, answer)) => partition.acknowledge_at(next, answer, pending.completion),
+                Err(error) => self.refuse(&partition, pending, error),
             }
         }
         self.backlogs.borrow_mut().remove(&partition.id);
@@ -115,11 +128,11 @@ impl Appender {
     async fn append_when_possible(
         &self,
         partition: &Rc<Partition>,
-        batch: &mut Batch,
+        pending: &mut Pending,
     ) -> Result<(Offset, Appended), AppendError> {
         let mut memory = None;
         loop {
-            match self.attempt(partition, batch, self.env.date(), memory.is_some())? {
+            match self.attempt(partition, pending, self.env.date(), memory.is_some())? {
                 Attempt::InLog { next, answer } => return Ok((next, answer)),
                 Attempt::Blocked(obstacle) => {
                     let cleared = self.clear(partition, obstacle).await;
@@ -134,7 +147,7 @@ impl Appender {
     fn attempt(
         &self,
         partition: &Rc<Partition>,
-        batch: &mut Batch,
+        Pending { batch, client, .. }: &mut Pending,
         now: Timestamp,
         has_memory: bool,
     ) -> Result<Attempt, AppendError> {
@@ -168,11 +181,12 @@ impl Appender {
             let found = batch.header.producer.base_sequence;
             return Err(ProducerError::OutOfOrder { expected: 0, found }.into());
         }
-        if log.head.producers.is_new(&batch.header) {
-            self.producers.check_room(partition, &log)?;
-        }
         if let Some(obstacle) = self.obstacle(partition, &log, &batch.header, has_memory) {
             return Ok(Attempt::Blocked(obstacle));
+        }
+        let is_new = log.head.producers.is_new(&batch.header);
+        if is_new && !self.producers.admit(partition, &log, *client) {
+            return Err(AppendError::TooManyProducers);
         }
 
         let base_offset = log.end().offset;
@@ -232,18 +246,11 @@ impl Appender {
         Ok(None)
     }
 
-    fn refuse(
-        &self,
-        partition: &Partition,
-        header: &Header,
-        error: AppendError,
-        completion: AppendCompletion,
-    ) {
+    fn refuse(&self, partition: &Partition, pending: Pending, error: AppendError) {
+        let Pending { batch, client, completion } = pending;
         match error {
-            AppendError::Storage(_) => self.expect_retry(partition, header),
-            AppendError::TooManyProducers { .. } => {
-                self.producers.report_refusal(partition, &error)
-            }
+            AppendError::Storage(_) => self.expect_retry_of(client, partition, &batch.header),
+            AppendError::TooManyProducers => self.producers.report_refusal(partition, &error),
             AppendError::Producer(_) | AppendError::NoPartition => {}
         }
         completion.complete(Err(error));
@@ -252,11 +259,15 @@ impl Appender {
     /// Notes that a batch has been refused with an error that its producer will retry. If it is the
     /// producer's first, no later batch may overtake it.
     pub fn expect_retry(&self, partition: &Partition, header: &Header) {
+        self.expect_retry_of(ClientKey::default(), partition, header);
+    }
+
+    fn expect_retry_of(&self, client: ClientKey, partition: &Partition, header: &Header) {
         let mut log = partition.log_mut();
         let is_first =
             log.head.producers.is_new(header) && !self.skips_first_batch(partition, &log, header);
         let is_served = !partition.state().is_removed();
-        if is_first && is_served && self.producers.check_room(partition, &log).is_ok() {
+        if is_first && is_served && self.producers.admit(partition, &log, client) {
             let expect = |log: &mut Log| log.expect_retry(header, self.env.date());
             self.producers.track(partition.id, &mut log, expect);
         }

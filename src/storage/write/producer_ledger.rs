@@ -10,7 +10,7 @@ use tokio::task::{spawn_local, yield_now};
 use crate::base::memory::Charge;
 use crate::base::{PartitionId, Timestamp};
 use crate::storage::checkpoint::Checkpointer;
-use crate::storage::log::{Footprint, Log, ProducerLimit};
+use crate::storage::log::{ClientKey, Footprint, Log, NewPair, ProducerLimit};
 use crate::storage::partition::{Partition, PartitionTable};
 use crate::storage::{AppendError, StoreEnv};
 
@@ -102,21 +102,26 @@ impl ProducerLedger {
         outcome
     }
 
-    /// Checks that the partition, whose log this is, may take another producer.
-    pub fn check_room(&self, partition: &Partition, log: &Log) -> Result<(), AppendError> {
-        let producers = log.head.producers.count();
-        let checked = self.env.producer_limit.check(partition.id.topic, producers, self.most_pairs);
-        checked.map_err(|pairs| AppendError::TooManyProducers { pairs })
+    /// Says whether the partition, whose log this is, may take another producer of the client's.
+    /// If so, the caller must add that at once.
+    pub fn admit(&self, partition: &Partition, log: &Log, client: ClientKey) -> bool {
+        let pair = NewPair {
+            topic: partition.id.topic,
+            client,
+            producers: log.head.producers.count(),
+            period: self.env.clock.now().0 / self.env.producer_expiry_ms,
+        };
+        self.env.producer_limit.admit(pair, self.most_pairs)
     }
 
-    /// Tells the operator that [`Self::check_room`] has turned a batch away.
+    /// Tells the operator that [`Self::admit`] has turned a batch away.
     pub fn report_refusal(&self, partition: &Partition, error: &AppendError) {
         self.env.stats.refused_producers.add(1);
         let now = self.env.clock.now();
         let is_recent = |last| (0..WARN_EVERY_MS).contains(&now.since(last));
         if !self.last_warning.get().is_some_and(is_recent) {
             self.last_warning.set(Some(now));
-            tracing::warn!("{} refuses new producers: {error}", partition.name);
+            tracing::warn!("{} has refused a new producer: {error}", partition.name);
         }
     }
 

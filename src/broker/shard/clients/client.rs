@@ -12,7 +12,7 @@ use crate::base::metrics::clients::{ClientName, Usage};
 use crate::base::{Offset, PartitionId, Uuid};
 use crate::coordinator::ConsumerId;
 use crate::security::quota::BucketKey;
-use crate::storage::Isolation;
+use crate::storage::{ClientKey, Isolation};
 
 /// A client id may have 32 KiB, and only this much of a name is kept.
 const MAX_NAME_BYTES: usize = 256;
@@ -39,6 +39,7 @@ struct Names {
     /// It is `None` until the client has logged in and sent a request.
     user: Option<Arc<str>>,
     id: Arc<str>,
+    key: ClientKey,
 }
 
 /// Some topics, as a Bloom filter. Ids are random, so three of an id's bytes choose its bits. A set
@@ -88,7 +89,8 @@ impl Client {
         let mut earlier = None;
         if !self.names.borrow().are(user, id) {
             earlier = self.take_usage();
-            self.names.replace(Names { user: user.map(shortened), id: shortened(id) });
+            let key = ClientKey::new(user, self.address, id);
+            self.names.replace(Names { user: user.map(shortened), id: shortened(id), key });
         }
         let mut usage = self.usage.borrow_mut();
         usage.requests += 1;
@@ -99,6 +101,11 @@ impl Client {
     /// The client id of the last request.
     pub fn id(&self) -> Arc<str> {
         self.names.borrow().id.clone()
+    }
+
+    /// What the limit on producers knows the client of the last request by.
+    pub fn key(&self) -> ClientKey {
+        self.names.borrow().key
     }
 
     pub fn count_response(&self, bytes: usize) {
