@@ -1,7 +1,12 @@
 //! Backups and exports that a crash cuts short, and snapshots that outlast retention and
 //! compaction.
 
+use std::path::Path;
+use std::rc::Rc;
+
+use super::producers::send;
 use super::*;
+use crate::disk::{Simulated, Volume};
 use crate::storage::layout::{self, DataDirState, STATE_DIR};
 use crate::storage::offline::transfer::{
     BackupSource, Exporter, Generation, KafkaLog, LinkSnapshot, Staging, copy_logs, finish_commit,
@@ -166,6 +171,38 @@ async fn link_snapshot(node: &Node, number: u64) -> Option<LinkSnapshot> {
     let snapshot = LinkSnapshot { id: number, shards: 1 };
     assert!(snapshot.take(node.store(0), 0, async { true }).await.unwrap());
     Some(snapshot)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backup_of_a_running_or_a_killed_broker_knows_the_retries_of_many_producers() {
+    const MANY: i64 = 2500;
+    let (original, of_running) = machines(1, &[("segment.bytes", "100000")]).await;
+    let run = original.run(async |node| {
+        send(node, 0..MANY, 0).await;
+        let snapshot = link_snapshot(node, 1).await;
+        send(node, 0..MANY, 1).await;
+        back_up(&original, &of_running, snapshot).await.unwrap();
+        send(node, 0..100, 2).await;
+    });
+    run.await;
+    let root = Volume::new(Rc::new(original.disk.clone()), Path::new(Simulated::ROOT));
+    let of_killed = Machine { volume: root, ..original.clone() }.at("killed").await;
+    of_killed.volume.create_dir(STATE_DIR).await.unwrap();
+    of_killed.volume.sync_dir("", SyncPoint::Probe).await.unwrap();
+    of_killed.volume.sync_root().await.unwrap();
+    back_up(&original, &of_killed, None).await.unwrap();
+    for (copy, records) in [(of_running, MANY), (of_killed, 2 * MANY + 100)] {
+        assert!(copy.verify().await.1.damage.is_empty());
+        let run = copy.run(async |node| {
+            assert_eq!(node.bounds(0).high_watermark.0, records);
+            // Each batch is either a retry or its producer's next, and so gets its first offset.
+            for (sequence, count) in (0..).zip([MANY, MANY, 100]) {
+                let offsets = (i64::from(sequence) * MANY..).take(count as usize);
+                assert_eq!(send(node, 0..count, sequence).await, Vec::from_iter(offsets));
+            }
+        });
+        run.await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

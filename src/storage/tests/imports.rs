@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::producers::send;
 use super::*;
 use crate::base::Position;
 use crate::disk::Sharing;
@@ -60,7 +61,7 @@ impl ImportRig {
             staging: Some(&staging),
             sharing: Some(Sharing::HardLink),
             now: SimulatedClock::START,
-            producer_expiry_ms: 1,
+            producer_expiry_ms: self.ours.producer_expiry_ms,
             progress: &(),
         };
         let imported = importer.import(&log, spec.id, &spec.config, |highest| highest + 1).await?;
@@ -202,4 +203,26 @@ async fn an_unread_segment_may_have_gaps_and_a_followers_index() {
     ours.lose_checkpoint().await;
     rig.repair().await;
     each_offset_is_found().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_import_knows_the_retries_of_many_producers_and_leaves_out_those_that_have_expired() {
+    const MANY: i64 = 3000;
+    const EXPIRED: i64 = 500;
+    // Producers count down, so that none is added at the end of the table.
+    let log = |offsets: Range<i64>| {
+        let stamped = |offset| {
+            let age_ms = if offset < EXPIRED { YEAR_MS } else { 0 };
+            let batch = dated(b"v", Timestamp(SimulatedClock::START.0 - age_ms));
+            stored(&sequenced(batch, MANY - 1 - offset, 0), Offset(offset))
+        };
+        Vec::from_iter(offsets.flat_map(stamped))
+    };
+    let mut rig = ImportRig::new(&[(0, "log", log(0..2000)), (2000, "log", log(2000..MANY))]).await;
+    assert_eq!(rig.import(stopped_cleanly).await.unwrap(), 0..MANY);
+    let run = rig.ours.run(async |node| {
+        assert_eq!(node.envs[0].stats.producer_pairs.get() as i64, MANY - EXPIRED);
+        assert_eq!(send(node, 0..MANY - EXPIRED, 0).await, Vec::from_iter((EXPIRED..MANY).rev()));
+    });
+    run.await;
 }

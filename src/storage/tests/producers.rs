@@ -27,7 +27,7 @@ async fn send_to(
 }
 
 /// Sends them to partition 0, and gives their offsets.
-async fn send(node: &Node, ids: Range<i64>, sequence: i32) -> Vec<i64> {
+pub async fn send(node: &Node, ids: Range<i64>, sequence: i32) -> Vec<i64> {
     let outcomes = send_to(node, ClientKey::default(), node.specs[0].id, ids, sequence).await;
     outcomes.into_iter().map(|outcome| outcome.unwrap().base_offset.0).collect()
 }
