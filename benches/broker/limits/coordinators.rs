@@ -111,7 +111,12 @@ fn wide_group(setup: &Setup<'_>) -> Result<()> {
             let commits = in_parallel(&daemon, repeats, commit_one);
             measure(&daemon, &title(&format!("{repeats} commits of one")), commits).await?;
             let fetch_all = async { expect(fetch(&mut connection, "g").await?, offsets) };
-            measure(&daemon, &title("fetch all"), fetch_all).await
+            measure(&daemon, &title("fetch all"), fetch_all).await?;
+            measure(&daemon, &title("delete"), async {
+                let request = DeleteGroupsRequest { groups: vec!["g".into()] };
+                check(connection.call(&request).await?.groups[0].error)
+            })
+            .await
         })?;
     }
     Ok(())

@@ -13,7 +13,7 @@ use super::lost_records::LostRecords;
 use super::pace::Pace;
 use super::pending_offsets::{Circumstances, Commit, PENDING_BYTES, PendingOffsets};
 use super::report::OffsetReport;
-use super::table::{Committed, GroupTable, OffsetRow};
+use super::table::{Committed, GroupTable, OffsetRow, Part};
 use super::throughput::{ConsumerId, ConsumerPosition};
 use crate::base::{Offset, PartitionId, Timestamp};
 use crate::catalog::Snapshot;
@@ -232,9 +232,14 @@ impl Offsets {
         }
     }
 
-    /// Deletes the committed offsets that pass `test`.
-    pub fn delete_where(&mut self, cx: &mut GroupContext<'_>, test: impl OffsetFilter) -> Deleted {
-        let found = cx.table.offsets(cx.group_id).filter(test);
+    /// Deletes the committed offsets in `part` that pass `test`.
+    pub fn delete_where(
+        &mut self,
+        cx: &mut GroupContext<'_>,
+        part: Part,
+        test: impl OffsetFilter,
+    ) -> Deleted {
+        let found = cx.table.offsets_in(cx.group_id, part).filter(test);
         let found = found.map(|row| (row.topic.clone(), row.partition)).collect();
         self.delete_each(cx, found)
     }
@@ -259,8 +264,8 @@ impl Offsets {
     }
 
     /// Deletes the committed offsets of deleted topics.
-    pub fn delete_orphans(&mut self, cx: &mut GroupContext<'_>) {
-        let deleted = self.delete_where(cx, |row| row.is_orphan);
+    pub fn delete_orphans(&mut self, cx: &mut GroupContext<'_>, part: Part) {
+        let deleted = self.delete_where(cx, part, |row| row.is_orphan);
         decisions::deleted_orphans(cx, deleted);
     }
 
@@ -271,14 +276,14 @@ impl Offsets {
         decisions::deleted_orphans(cx, deleted);
     }
 
-    /// Commits the offsets that pass `test` again, with the present date.
-    pub fn renew_where(&self, cx: &mut GroupContext<'_>, test: impl OffsetFilter) {
+    /// Commits the offsets in `part` that pass `test` again, with the present date.
+    pub fn renew_where(&self, cx: &mut GroupContext<'_>, part: Part, test: impl OffsetFilter) {
         // A later commit would override one that is waiting in a transaction.
         if !self.pending.is_empty() {
             return;
         }
-        let found = current(cx.table, cx.group_id).filter(test);
-        let found = found.filter(|row| row.value.expires == Timestamp::NONE);
+        let found = cx.table.offsets_in(cx.group_id, part).filter(test);
+        let found = found.filter(|row| !row.is_orphan && row.value.expires == Timestamp::NONE);
         let renewed = found.map(|OffsetRow { topic, partition, value: old, .. }| {
             let Committed { offset, leader_epoch, expires, .. } = old;
             let topic_id = cx.catalog.topic(topic).map(|topic| topic.id);

@@ -10,7 +10,7 @@ use super::member::MemberRef;
 use super::membership::Membership;
 use super::offsets::{OffsetFilter, Offsets, ParsedCommit};
 use super::pace::Pace;
-use super::table::{GroupTable, OffsetRow};
+use super::table::{GroupTable, OffsetRow, Part};
 use super::throughput::{ConsumerId, MemberEpoch, ThroughputTracker};
 use crate::base::{PartitionId, Timestamp};
 use crate::catalog::Snapshot;
@@ -123,9 +123,9 @@ impl Group {
         }))
     }
 
-    pub fn expire_offsets(&mut self, cx: &mut GroupContext<'_>) {
+    pub fn expire_offsets(&mut self, cx: &mut GroupContext<'_>, part: Part) {
         if let Some(has_expired) = self.expiry_rule(**cx) {
-            let deleted = self.offsets.delete_where(cx, has_expired);
+            let deleted = self.offsets.delete_where(cx, part, has_expired);
             decisions::expired_offsets(cx, deleted);
         }
         // A consumer group does not record when it became empty, so its offsets age from their
@@ -135,10 +135,9 @@ impl Group {
             && group.member_ids().len() > 0
         {
             let subscribed = group.subscribed_topics(cx.catalog);
-            let expiry = cx.expiry;
-            let half_ms = cx.config.groups.retention_ms / 2;
-            self.offsets.renew_where(cx, |row| {
-                subscribed.contains(&**row.topic) && expiry.age_ms(row.value.time) >= half_ms
+            let coordinator = cx.coordinator;
+            self.offsets.renew_where(cx, part, |row| {
+                subscribed.contains(&**row.topic) && is_due_for_renewal(coordinator, row.value.time)
             });
         }
     }
@@ -170,10 +169,15 @@ impl Group {
     /// Deletes all of the group's records from the log.
     pub fn store_tombstones(&mut self, cx: &mut GroupContext<'_>) {
         self.offsets.delete_pending_where(cx, |_| true);
-        self.offsets.delete_where(cx, |_| true);
+        self.offsets.delete_where(cx, Part::ALL, |_| true);
         match &self.members {
             Membership::Classic(_) => cx.store(kind::CLASSIC_GROUP, "", None),
             Membership::Consumer(group) => group.store_tombstones(cx),
         }
     }
+}
+
+/// Whether an offset that was committed at `time` has had half of its retention.
+pub fn is_due_for_renewal(cx: CoordinatorContext<'_>, time: Timestamp) -> bool {
+    cx.expiry.age_ms(time) >= cx.config.groups.retention_ms / 2
 }

@@ -17,6 +17,7 @@ use super::pending_offsets::Commit;
 use super::topic_numbers::{DELETED, TopicNumbers};
 use crate::base::{Offset, Timestamp};
 use crate::catalog::Snapshot;
+use crate::coordinator::PAGE_ROWS;
 use crate::coordinator::claims::Claims;
 use crate::coordinator::memory::long_id_bytes;
 use crate::coordinator::packed::{PackedMap, pack, unpack};
@@ -58,6 +59,15 @@ pub struct OffsetRow<'a> {
     pub is_orphan: bool,
 }
 
+/// A run of one group's offsets, in the order of the table.
+#[derive(Clone, Copy)]
+pub struct Part {
+    /// The lowest topic's number and partition that it may have.
+    start: [u8; 8],
+    /// The most offsets that it has.
+    pub offsets: usize,
+}
+
 /// What a walk over the table learns of a group.
 pub struct GroupSummary<'a> {
     pub id: String,
@@ -80,6 +90,12 @@ impl Committed<'_> {
     pub fn next_record(&self) -> Offset {
         self.offset + self.markers
     }
+}
+
+impl Part {
+    /// As many offsets as one step of a sweep acts on.
+    pub const FIRST: Self = Self { start: [0; 8], offsets: PAGE_ROWS / 4 };
+    pub const ALL: Self = Self { offsets: usize::MAX, ..Self::FIRST };
 }
 
 impl GroupSummary<'_> {
@@ -127,12 +143,36 @@ impl GroupTable {
 
     /// The group's offsets. Those of one topic come together, by their partitions.
     pub fn offsets(&self, group: &str) -> impl Iterator<Item = OffsetRow<'_>> + use<'_> {
-        self.offsets_under(group, &[])
+        self.offsets_in(group, Part::ALL)
+    }
+
+    pub fn offsets_in(
+        &self,
+        group: &str,
+        part: Part,
+    ) -> impl Iterator<Item = OffsetRow<'_>> + use<'_> {
+        let prefix = key_of(group, &[]);
+        let mut rows = self.rows.rows_from(&key_of(group, &part.start));
+        let next = move || {
+            let (key, value) = rows.next_row()?;
+            let (number, partition) = parse_place(key.strip_prefix(&prefix[..])?)?;
+            Some(self.offset_row(number, partition, value))
+        };
+        std::iter::from_fn(next).take(part.offsets)
+    }
+
+    /// The part of the same size that follows `part`, if the group has more offsets.
+    pub fn part_after(&self, group: &str, part: Part) -> Option<Part> {
+        let first =
+            self.offsets_in(group, Part { start: part.start, ..Part::ALL }).nth(part.offsets)?;
+        Some(Part { start: place_of(self.topics.find(first.topic)?, first.partition), ..part })
     }
 
     pub fn has_offsets_in(&self, group: &str, topic: &str) -> bool {
-        let number = self.topics.find(topic).map(u32::to_be_bytes);
-        number.is_some_and(|number| self.offsets_under(group, &number).next().is_some())
+        self.topics.find(topic).is_some_and(|number| {
+            let first = Part { start: place_of(number, 0), offsets: 1 };
+            self.offsets_in(group, first).any(|row| **row.topic == *topic)
+        })
     }
 
     /// Sets an offset. One that is loaded after its topic's deletion is an orphan from the start.
@@ -219,25 +259,6 @@ impl GroupTable {
         None
     }
 
-    /// The group's offsets whose keys go on with `more`.
-    fn offsets_under(
-        &self,
-        group: &str,
-        more: &[u8],
-    ) -> impl Iterator<Item = OffsetRow<'_>> + use<'_> {
-        let prefix = key_of(group, more);
-        let place_start = group.len() + 1;
-        let mut rows = self.rows.rows_from(&prefix);
-        std::iter::from_fn(move || {
-            loop {
-                let (key, value) = rows.next_row().filter(|(key, _)| key.starts_with(&prefix))?;
-                if let Some((number, partition)) = parse_place(&key[place_start..]) {
-                    return Some(self.offset_row(number, partition, value));
-                }
-            }
-        })
-    }
-
     fn offset_row<'a>(&'a self, number: u32, partition: i32, value: &'a [u8]) -> OffsetRow<'a> {
         let topic = self.topics.get(number);
         let value: Committed<'_> = unpack(value);
@@ -251,7 +272,11 @@ fn key_of(group: &str, more: &[u8]) -> Vec<u8> {
 }
 
 fn offset_key(group: &str, number: u32, partition: i32) -> Vec<u8> {
-    key_of(group, [number.to_be_bytes(), partition.to_be_bytes()].as_flattened())
+    key_of(group, &place_of(number, partition))
+}
+
+fn place_of(number: u32, partition: i32) -> [u8; 8] {
+    ((u64::from(number) << 32) | u64::from(partition.cast_unsigned())).to_be_bytes()
 }
 
 /// The topic's number and the partition at the end of a key, or `None` for a group's own row.

@@ -169,6 +169,48 @@ fn a_deleted_topics_offsets_are_hidden_at_once_and_deleted_in_short_steps() {
 }
 
 #[test]
+fn a_wide_group_is_swept_in_short_steps_that_spare_what_is_committed_meanwhile() {
+    const WIDTH: usize = 3000;
+    let mut rig = rig(&[]).with_topic("doomed", WIDTH).with_topic("wide", WIDTH);
+    for topic in ["other", "doomed", "wide"] {
+        let partitions = rig.world.catalog.topic(topic).unwrap().partitions.len();
+        commit_all(&mut rig, "g", topic, partitions as i32);
+    }
+    commit_all(&mut rig, "later", "t", 1);
+    rig.world.delete_topic("doomed");
+    let steps = rig.pass(Duration::ZERO);
+    assert_eq!(steps.iter().sum::<usize>(), WIDTH);
+    assert!(steps.iter().all(|stored| *stored < 1000), "{steps:?}");
+
+    rig.world.elapsed += WEEK;
+    rig.run(GroupCoordinator::sweep);
+    assert!(rig.committed("g").len() > WIDTH - 1000);
+    for index in [0, 2000] {
+        rig.commit(commit_of("g", "wide", index, 7));
+    }
+    assert!(rig.pass(Duration::ZERO).iter().all(|stored| *stored < 1000));
+    rig.restart();
+    assert_eq!(rig.committed("g"), [("wide".into(), 0, 7), ("wide".into(), 2000, 7)]);
+    assert_eq!(rig.compact(), 2);
+}
+
+#[test]
+fn all_offsets_of_a_wide_group_with_a_member_are_renewed_in_short_steps() {
+    const WIDTH: usize = 3000;
+    let mut rig =
+        rig(&[("offsets.retention.minutes", "1"), ("offsets.retention.check.interval.ms", "1000")])
+            .with_topic("wide", WIDTH);
+    commit_all(&mut rig, "g", "wide", WIDTH as i32);
+    rig.heartbeat(join_heartbeat("g", "m", &["wide"]));
+    assert_eq!(rig.pass(Duration::from_secs(29)), [0]);
+    let steps = rig.pass(Duration::from_secs(1));
+    assert_eq!(steps.iter().sum::<usize>(), WIDTH);
+    assert!(steps.iter().all(|stored| *stored < 1000), "{steps:?}");
+    rig.pass(Duration::from_secs(59));
+    assert_eq!(rig.committed("g").len(), WIDTH);
+}
+
+#[test]
 fn a_group_that_was_deleted_while_empty_stays_deleted() {
     let mut rig = rig::<GroupCoordinator>(&[]);
     let epoch = rig.heartbeat(join_heartbeat("g", "m", &["t"])).member_epoch;
