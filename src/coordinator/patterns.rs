@@ -23,8 +23,6 @@ pub struct Pattern {
     matches: RefCell<BTreeSet<Arc<str>>>,
     /// The catalog for which `matches` is right.
     seen: Cell<Option<Version>>,
-    /// The last catalog in which a matching topic was found to have been created, grown or deleted.
-    changed: Cell<Version>,
     cache: PatternCache,
     #[cfg(test)]
     names_tried: Cell<usize>,
@@ -41,7 +39,6 @@ impl PatternCache {
             regex: Regex::compile(text)?,
             matches: RefCell::default(),
             seen: Cell::default(),
-            changed: Cell::default(),
             cache: self.clone(),
             #[cfg(test)]
             names_tried: Cell::default(),
@@ -69,15 +66,12 @@ impl Pattern {
         self.matches.borrow()
     }
 
-    /// Whether a matching topic may have been created, grown or deleted since `version`.
-    pub fn has_changed_since(&self, catalog: &Snapshot, version: Version) -> bool {
-        self.follow(catalog);
-        self.changed.get() > version
-    }
-
-    pub fn footprint(&self) -> usize {
+    /// One holder's share of its memory. A group counts this anew at each heartbeat, so the shares
+    /// keep adding up to about the whole as groups come and go.
+    pub fn footprint(self: &Rc<Self>) -> usize {
         let own = size_of::<Self>() + self.text.len();
-        own + self.regex.footprint() + self.matches.borrow().len() * MATCH_BYTES
+        let whole = own + self.regex.footprint() + self.matches.borrow().len() * MATCH_BYTES;
+        whole.div_ceil(Rc::strong_count(self))
     }
 
     fn follow(&self, catalog: &Snapshot) {
@@ -90,7 +84,7 @@ impl Pattern {
         let Some(changes) = seen.and_then(|seen| catalog.topic_changes_since(seen)) else {
             let names = catalog.topics().map(|topic| &topic.name);
             *matches = names.filter(|name| self.is_match(name)).cloned().collect();
-            return self.changed.set(version);
+            return;
         };
         for name in changes.map(|change| &change.name).filter(|name| self.is_match(name)) {
             if catalog.topic(name).is_some() {
@@ -98,7 +92,6 @@ impl Pattern {
             } else {
                 matches.remove(name);
             }
-            self.changed.set(version);
         }
     }
 

@@ -118,3 +118,43 @@ fn a_restart_moves_nothing_and_misses_no_grant() {
     group.rig.restart();
     assert_eq!(group.stabilise(), [[2, 0], [0, 2]]);
 }
+
+#[test]
+fn a_topic_that_comes_back_under_its_old_name_goes_only_to_those_who_may_see_it() {
+    let mut group = Consumers::new(&["ann", "bob"]);
+    group.grant("bob", "orders-eu");
+    assert_eq!(group.stabilise(), [[0, 0], [2, 0]]);
+    for topic in ["orders-eu", "orders-us"] {
+        group.rig.world.delete_topic(topic);
+        group.rig.world.create_topic(topic, 3);
+    }
+    assert_eq!(group.stabilise(), [[0, 0], [3, 0]]);
+    group.rig.world.grow_topic("orders-eu", 1);
+    assert_eq!(group.stabilise(), [[0, 0], [4, 0]]);
+}
+
+#[test]
+fn tenants_share_the_memory_of_one_pattern_and_each_gets_only_its_own_topic() {
+    const TENANTS: usize = 100;
+    let Consumers { mut rig, .. } = Consumers::new(&[]);
+    (0..500).for_each(|number| rig.world.create_topic(&format!("topic-{number}"), 1));
+    let World { catalog, config, .. } = &mut rig.world;
+    for number in 0..TENANTS {
+        let right = right_to_read(&number.to_string(), &format!("new-{number}"));
+        assert!(catalog.edit(config, |draft| draft.create_acl(right)).is_ok());
+    }
+    let served = |rig: &mut Rig| {
+        let is_served = |number: &usize| {
+            let name = number.to_string();
+            let mut request = join_heartbeat(&name, "m", &[]);
+            request.pattern = Some(".*".into());
+            let response = rig.heartbeat_as(Principal::new(&name), request);
+            !response.assignment.unwrap().topics.is_empty()
+        };
+        Vec::from_iter((0..TENANTS).filter(is_served))
+    };
+    assert!(served(&mut rig).is_empty());
+    rig.world.create_topic("new-7", 1);
+    assert_eq!(served(&mut rig), [7]);
+    assert!(rig.coordinator.usage().bytes < TENANTS * 3000, "{:?}", rig.coordinator.usage());
+}

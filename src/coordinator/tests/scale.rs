@@ -244,10 +244,10 @@ fn a_new_topic_is_matched_once_for_each_pattern_and_moves_only_the_groups_that_i
     rig.world.create_topic("unwanted", 1);
     let stored = rig.log.len();
     assert_eq!((beat_all(&mut rig), rig.log.len()), (vec![], stored));
-    rig.world.create_topic("t3-new", 1);
-    assert_eq!(beat_all(&mut rig), Vec::from_iter((3..100).step_by(10)));
     rig.world.delete_topic("t4-4");
     assert_eq!(beat_all(&mut rig), Vec::from_iter((4..100).step_by(10)));
+    rig.world.create_topic("t3-new", 1);
+    assert_eq!(beat_all(&mut rig), Vec::from_iter((3..100).step_by(10)));
     assert_eq!(rig.world.patterns.names_tried(), [203; 10]);
 }
 

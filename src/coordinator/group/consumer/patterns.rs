@@ -41,8 +41,12 @@ impl Patterns {
         self.0.get(text).map(names).unwrap_or_default()
     }
 
-    /// Whether a topic that any of them matches may have changed since `seen`, or the rights to one.
-    pub fn are_affected_since(&self, catalog: &Snapshot, seen: Version) -> bool {
+    pub fn any_matches(&self, catalog: &Snapshot, name: &str) -> bool {
+        self.0.values().any(|pattern| pattern.matches(catalog).contains(name))
+    }
+
+    /// Whether the rights to a topic that any of them matches may have changed since `seen`.
+    pub fn have_rights_changed(&self, catalog: &Snapshot, seen: Version) -> bool {
         self.0.values().any(|pattern| {
             // An ACL that covers any name covers the first that is not below its own. That holds for
             // the wildcard too, which sorts before every topic.
@@ -51,13 +55,11 @@ impl Patterns {
                 let first = matches.range(Arc::from(acl.name.as_str())..).next();
                 acl.kind == ResourceType::Topic && first.is_some_and(|name| acl.covers(name))
             };
-            pattern.has_changed_since(catalog, seen)
-                || catalog.acl_changes_since(seen).is_none_or(|mut acls| acls.any(concerns))
+            catalog.acl_changes_since(seen).is_none_or(|mut acls| acls.any(concerns))
         })
     }
 
-    /// A shared pattern counts for each group, since any of them may be the last to keep it.
     pub fn footprint(&self) -> usize {
-        self.0.values().map(|pattern| pattern.footprint()).sum()
+        self.0.values().map(Pattern::footprint).sum()
     }
 }

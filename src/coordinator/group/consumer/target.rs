@@ -12,7 +12,7 @@ use super::stored::store_epoch;
 use super::{ConsumerGroup, Member, Requester};
 use crate::base::Uuid;
 use crate::base::config::{Assignor, GroupsConfig};
-use crate::catalog::{Snapshot, Topic};
+use crate::catalog::Topic;
 use crate::coordinator::group::{context::GroupContext, limits::*, members::GroupMember};
 use crate::kafka::protocol::group_records::kind;
 use crate::security::AclRequester;
@@ -39,7 +39,7 @@ impl ConsumerGroup {
     pub(super) fn follow_topics(&mut self, cx: &mut GroupContext<'_>) {
         if self.epoch != self.target_epoch || self.is_throttled(cx) {
             return;
-        } else if !self.is_affected_by(cx.catalog) {
+        } else if !self.may_be_affected(cx) {
             self.catalog_seen = Some(cx.catalog.version());
             return;
         }
@@ -51,16 +51,28 @@ impl ConsumerGroup {
     }
 
     /// Whether the catalog may have changed in a way that concerns the group. This looks only at the
-    /// changes, and not at the members or their topics.
-    fn is_affected_by(&self, catalog: &Snapshot) -> bool {
+    /// changes, and not at all of the group's topics.
+    fn may_be_affected(&self, cx: &GroupContext<'_>) -> bool {
+        let catalog = cx.catalog;
         let Some(seen) = self.catalog_seen else { return true };
         if seen == catalog.version() {
             return false;
         }
-        let named = &self.members.totals().topics;
-        let changes = catalog.topic_changes_since(seen);
-        changes.is_none_or(|mut changes| changes.any(|change| named.of(&change.name) > 0))
-            || self.patterns.are_affected_since(catalog, seen)
+        let Some(mut changes) = catalog.topic_changes_since(seen) else { return true };
+        let is_wanted = |topic: &Arc<Topic>| self.may_want(cx, topic);
+        changes.any(|change| {
+            self.topics.contains_key(&change.id)
+                || catalog.topic_by_id(change.id).is_some_and(is_wanted)
+        }) || self.patterns.have_rights_changed(catalog, seen)
+    }
+
+    /// False if no member names the topic, and no pattern can give it to one.
+    fn may_want(&self, cx: &GroupContext<'_>, topic: &Topic) -> bool {
+        let may_see =
+            |member: &Member| member.pattern().is_some() && self.is_visible_to(cx, member, topic);
+        self.members.totals().topics.of(&topic.name) > 0
+            || (self.patterns.any_matches(cx.catalog, &topic.name)
+                && self.members.values().any(may_see))
     }
 
     /// Runs the assignor if the target assignment is behind the group's epoch.
