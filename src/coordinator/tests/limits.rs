@@ -120,6 +120,16 @@ fn a_large_group_is_assigned_once_a_second_at_most() {
 }
 
 #[test]
+fn a_wave_of_joins_is_not_assigned_one_by_one() {
+    let mut rig = GroupRig::new(&[]).with_topic("t", 1);
+    let join = |member: usize| join_heartbeat("g", member, &["t"]);
+    assert!((0..2000).all(|member| !rig.heartbeat(join(member)).error.is_error()));
+    assert!(rig.reports()[0].rebalances <= 1000);
+    rig.pass(Duration::from_secs(1));
+    assert!(rig.heartbeat(join(1999)).member_epoch > 2000);
+}
+
+#[test]
 fn members_that_expire_together_fit_one_batch_however_long_the_groups_name() {
     let mut rig = GroupRig::new(&[]);
     let name = "g".repeat(i16::MAX as usize);

@@ -18,8 +18,8 @@ use crate::kafka::protocol::group_records::kind;
 use crate::security::AclRequester;
 use crate::security::acl::{Operation, Resource};
 
-/// A group is large if its members, its partitions and a tenth of its subscriptions are more than
-/// this.
+/// A group is large if its partitions, ten times its members and a tenth of its subscriptions are
+/// more than this. Members weigh most, since each one that joins or leaves calls for an assignment.
 const LARGE_GROUP: usize = 10_000;
 /// A large group is assigned at most this often, so that a wave of joins does not hold up its
 /// shard.
@@ -183,7 +183,7 @@ impl ConsumerGroup {
         }
         self.has_warned = !all_fit;
         let partitions: usize = topics.iter().map(|topic| topic.partitions).sum();
-        let is_large = members.len() + partitions + subscriptions / 10 > LARGE_GROUP;
+        let is_large = 10 * members.len() + partitions + subscriptions / 10 > LARGE_GROUP;
         self.next_assignment = is_large.then(|| cx.now + LARGE_GROUP_INTERVAL);
         self.catalog_seen = all_fit.then(|| catalog.version());
         (topics, exclusions)
