@@ -44,21 +44,24 @@ pub struct Headroom {
     /// Whether more of the consumers that are no members may be. They never say that they have left,
     /// so they get less room.
     pub measures_others: bool,
+    /// Whether those that are being measured must be forgotten, to make room.
+    pub stops_measuring: bool,
 }
 
 impl Headroom {
     pub fn new(limit: MemoryLimit, used: MemoryUse) -> Self {
         let for_new = (limit.bytes / 64 * 63).saturating_sub(used.bytes);
         let for_growth = limit.bytes.saturating_sub(used.bytes);
-        // Measuring must never be the cause of a refusal.
+        // Measuring gives way before the first refusal, which comes at 7/8.
         let is_roomy = used.bytes < limit.bytes / 4 * 3;
         Self {
             allows_new_id: for_new > 0 && used.count < limit.count,
             for_new,
             for_growth,
             scarcity: used.bytes as f64 / for_growth.max(1) as f64,
-            measures_members: is_roomy && used.measuring < limit.bytes / 8,
+            measures_members: is_roomy && used.measuring < limit.bytes / 2,
             measures_others: is_roomy && used.measuring < limit.bytes / 16,
+            stops_measuring: used.bytes >= limit.bytes / 16 * 13,
         }
     }
 

@@ -71,7 +71,7 @@ pub struct WorkPeriod {
 /// What a group has done since the planner last asked.
 #[derive(Debug, Default, PartialEq)]
 pub struct GroupActivity {
-    /// Whether any committed offset has changed.
+    /// Whether any committed offset has changed, or may have without being measured.
     pub has_moved: bool,
     pub has_members: bool,
     /// Whether every member has run out of backlog since its last period.
@@ -189,6 +189,8 @@ impl ThroughputTracker {
         let Headroom { measures_members, measures_others, .. } = cx.headroom;
         let may_grow = if by.epoch < 0 { measures_others } else { measures_members };
         if !may_grow && !self.members.contains_key(&by.id) {
+            // Otherwise the planner would take the group for stuck.
+            self.has_moved |= !new.is_empty();
             return;
         }
         let member =
@@ -266,7 +268,8 @@ impl ThroughputTracker {
     }
 
     /// Reports the periods that have lasted `at_least`. It also forgets deleted topics, and the
-    /// consumers that have gone, given the group's present `members`.
+    /// consumers that have gone, given the group's present `members`. When memory is nearly full, it
+    /// forgets them all.
     pub fn take(
         &mut self,
         cx: CoordinatorContext<'_>,
@@ -274,6 +277,7 @@ impl ThroughputTracker {
         members: &FxHashSet<ConsumerId>,
     ) -> GroupActivity {
         self.members.retain(|id, member| match member.epoch {
+            _ if cx.headroom.stops_measuring => false,
             ..0 => members.is_empty() && cx.now - member.last_commit < STANDALONE_TIMEOUT,
             0.. => members.contains(id),
         });

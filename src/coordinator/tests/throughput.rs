@@ -196,3 +196,31 @@ fn a_paused_partition_does_not_hide_work_on_anothers_backlog() {
     commit(&mut rig, &[(0, 100), (1, 0), (1, 50), (1, 100)]);
     assert_eq!(work(&mut rig), [(2, 100)]);
 }
+
+#[test]
+fn measuring_takes_spare_memory_and_gives_it_back_without_making_a_group_look_stuck() {
+    const MEMORY: usize = 1 << 20;
+    let mut rig = GroupRig::new(&[]).with_topic("t", 3000);
+    rig.world.budget = 2 * MEMORY;
+    let member_epoch = rig.heartbeat(join_heartbeat("g", "m", &[])).member_epoch;
+    let commit = |rig: &mut Rig, index, offset| {
+        let request = commit_of("g", "t", index, offset);
+        let request = OffsetCommitRequest { member_id: "m".into(), member_epoch, ..request };
+        assert_eq!(rig.commit(request), ErrorCode::NONE);
+    };
+    let mut names = (0..).map(|number: usize| format!("job-{}", format!("{number:06}").repeat(40)));
+    let mut fill = |rig: &mut Rig| {
+        let commits = names.by_ref().map(|name| rig.commit(commit_of(&name, "t", 0, 1)));
+        commits.take_while(|error| !error.is_error()).count()
+    };
+    (0..3000).for_each(|index| commit(&mut rig, index, 1));
+    assert!(rig.coordinator.usage().measuring > 3000 * 128);
+
+    fill(&mut rig);
+    activity(&mut rig);
+    assert_eq!(rig.coordinator.usage().measuring, 0);
+    assert!(fill(&mut rig) > 300);
+    commit(&mut rig, 0, 2);
+    assert!(activity(&mut rig).has_moved);
+    assert!(!activity(&mut rig).has_moved);
+}
