@@ -131,3 +131,31 @@ fn a_job_that_makes_up_groups_is_refused_alone_and_its_groups_are_all_listed_and
     assert_eq!(client.commit("runaway-1", "kept", 0, 7), 0);
     assert!(daemon.stop().contains("sapwood.groups.memory.bytes"), "the refusal is logged");
 }
+
+#[test]
+fn a_listing_that_is_larger_than_all_memory_is_refused_but_a_narrower_one_is_served() {
+    const MESSAGE_TOO_LARGE: i16 = 10;
+    let home = Home::new();
+    let settings = [
+        "sapwood.shards=1",
+        "sapwood.memory.bytes=16777216",
+        "sapwood.groups.memory.bytes=134217728",
+        "offsets.topic.num.partitions=2",
+    ];
+    let daemon = home.start(&settings.map(|setting| ["--set", setting]).concat());
+    let mut client = daemon.client();
+    client.create("t", 1, &[]);
+    client.find_coordinator();
+    let stem = "-".repeat(32_000);
+    let mut list_after = |numbers: std::ops::Range<usize>| {
+        for number in numbers {
+            assert_eq!(client.commit(&format!("{number}{stem}"), "t", 0, 1), 0);
+        }
+        let listed = client.call(&ListGroupsRequest::default(), 4);
+        (listed.error_code, listed.groups.len())
+    };
+    assert_eq!(list_after(0..10), (0, 10));
+    assert_eq!(list_after(10..530), (MESSAGE_TOO_LARGE, 0));
+    let stable = ListGroupsRequest::default().with_states_filter(vec!["Stable".into()]);
+    assert_eq!(client.call(&stable, 4).error_code, 0);
+}

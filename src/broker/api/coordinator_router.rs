@@ -22,6 +22,8 @@ use crate::kafka::protocol::{ErrorCode, LongList, Request, RequestHeader, Wire};
 
 /// A listing reads from this many coordinators at once. Each page waits for its coordinator's write.
 const COORDINATORS_AT_ONCE: usize = 4;
+/// A frame's length must fit an `i32`. This leaves room for the rest of the response.
+const MAX_LIST_BYTES: usize = 15 << 27;
 
 /// The answer to a request that is already queued at its coordinator, or has been refused.
 pub struct PendingAnswer<T>(Result<Receiver<T>, ErrorCode>);
@@ -143,21 +145,30 @@ pub async fn read_pages<C: Coordinator, T: Send + 'static>(
 }
 
 /// Makes the list of a response to `R` from every coordinator's pages, of which it keeps what
-/// `is_shown`. It fails if any coordinator is unavailable.
+/// `is_shown`. It fails if any coordinator is unavailable, or if the list is larger than the broker's
+/// whole memory. That can happen because ids take many times more in a list than while packed.
 pub async fn list_all<R: Request, C: Coordinator, T: Wire + Send + 'static>(
     cx: &Context,
     version: i16,
     read: impl Fn(&C, CoordinatorContext<'_>, Option<&str>) -> Page<T> + Clone + Send + 'static,
     is_shown: impl Fn(&T) -> bool,
 ) -> Result<LongList, ErrorCode> {
-    let mut list = LongList::new::<R>(version);
+    let max_bytes = cx.shard.memory.whole().min(MAX_LIST_BYTES);
+    let mut list = Some(LongList::new::<R>(version));
     let mut charge = cx.shard.memory.responses.charge(0);
     let take = |mut items: Vec<T>| {
+        let Some(growing) = &mut list else { return };
         items.retain(&is_shown);
-        charge.grow(list.extend(&items));
+        charge.grow(growing.extend(&items));
+        if charge.bytes() > max_bytes {
+            list = None;
+            charge.resize(0);
+        }
     };
-    let unanswered = read_pages(cx, Duration::MAX, read, take).await;
-    if unanswered == 0 { Ok(list) } else { Err(ErrorCode::COORDINATOR_NOT_AVAILABLE) }
+    if read_pages(cx, Duration::MAX, read, take).await > 0 {
+        return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE);
+    }
+    list.ok_or(ErrorCode::MESSAGE_TOO_LARGE)
 }
 
 /// Encodes a response with the list that [`list_all`] has made for it, if any.
