@@ -92,6 +92,68 @@ fn transactional_ids_with_long_names_take_a_few_dozen_bytes_each() {
     expire(&mut rig, MANY);
 }
 
+/// The manual's figures, at a five-hundredth of the memory and with a tenth to spare.
+#[test]
+fn one_shards_memory_holds_two_million_used_ids_or_offsets_or_a_million_groups() {
+    const MILLION: usize = 1_100_000 / 500;
+    let mut ids = rig::<TransactionCoordinator>(&[]);
+    ids.world.budget = BUDGET / 10;
+    let job = "Source: orders -> Map -> Filter -> Sink: enriched-7df19f87deec5680128845fd9a6ca18d";
+    for number in 0..2 * MILLION {
+        let id = format!("{job}-{}-{}", number % 4, number * 50 / 4);
+        let producer = ids.init(&id, None).unwrap();
+        ids.add_for(&id, producer).unwrap();
+        ids.decide_for(&id, producer, Decision::Commit);
+        ids.write_markers();
+    }
+    for (groups, each) in [(2 * MILLION / 100, 100), (MILLION, 1)] {
+        let mut rig = rig(&[]);
+        rig.world.budget = BUDGET / 10;
+        (0..groups)
+            .for_each(|number| commit_all(&mut rig, &format!("job-{}", number * 50), "t", each));
+    }
+}
+
+#[test]
+fn a_hundred_thousand_open_transactions_outlast_a_restart_and_each_times_out_once() {
+    const OPEN: usize = MANY / 10;
+    let mut rig = rig::<TransactionCoordinator>(&[]);
+    let id = |number: usize| format!("worker-{number}");
+    let producers = Vec::from_iter((0..OPEN).map(|number| rig.init(&id(number), None).unwrap()));
+    for (number, producer) in producers.into_iter().enumerate() {
+        rig.add_for(&id(number), producer).unwrap();
+    }
+    rig.restart();
+    assert_eq!(rig.coordinator.open_transactions().len(), OPEN);
+    rig.world.elapsed += Duration::from_secs(60);
+    rig.write_markers();
+    assert_eq!(rig.log.len(), 4 * OPEN, "each is created, opened, aborted and completed");
+    assert!(
+        (0..OPEN)
+            .all(|number| rig.coordinator.describe(&id(number)).unwrap().state == "CompleteAbort")
+    );
+    assert!(rig.coordinator.usage().bytes < OPEN * 50, "{:?}", rig.coordinator.usage());
+}
+
+#[test]
+fn among_many_open_transactions_of_one_group_each_marker_decides_only_its_own_offset() {
+    const OPEN: i32 = 2000;
+    let mut rig = rig::<GroupCoordinator>(&[]).with_topic("wide", OPEN as usize);
+    let producer = |index: i32| ProducerIdentity { id: index.into(), epoch: 0 };
+    for index in 0..OPEN {
+        let request = commit_of("g", "wide", index, 7);
+        let errors = rig.run(|groups, cx| groups.txn_offset_commit(cx, request, producer(index)));
+        assert_eq!(errors, [ErrorCode::NONE]);
+    }
+    for index in (0..OPEN).rev() {
+        let decision = Decision::commit_if(index % 2 == 0);
+        let marker = Marker { producer: producer(index), decision, coordinator_epoch: 0 };
+        rig.run(|groups, cx| groups.complete_transaction(cx, marker));
+    }
+    assert!(rig.committed("g").into_iter().map(|(_, index, _)| index).eq((0..OPEN).step_by(2)));
+    assert!(settled_bytes(&mut rig) < OPEN as usize / 2 * 40, "{:?}", rig.coordinator.usage());
+}
+
 #[test]
 fn offsets_in_groups_of_a_hundred_take_a_few_dozen_bytes_each() {
     let mut rig = rig(&[]);

@@ -24,7 +24,7 @@ impl Rig<TransactionCoordinator> {
         self.coordinator.take_markers()
     }
 
-    fn write_markers(&mut self) {
+    pub(super) fn write_markers(&mut self) {
         for mut markers in self.markers_after(0) {
             markers.partitions.clear();
             self.run(|owner, cx| owner.markers_written(cx, markers));
@@ -73,8 +73,17 @@ impl Rig<TransactionCoordinator> {
         producer: ProducerIdentity,
         decision: Decision,
     ) -> Receiver<ProducerResult> {
+        self.decide_for("x", producer, decision)
+    }
+
+    pub(super) fn decide_for(
+        &mut self,
+        id: &str,
+        producer: ProducerIdentity,
+        decision: Decision,
+    ) -> Receiver<ProducerResult> {
         let request = EndTxnRequest {
-            transactional_id: "x".into(),
+            transactional_id: id.into(),
             producer_id: producer.id,
             producer_epoch: producer.epoch,
             is_committed: decision == Commit,
