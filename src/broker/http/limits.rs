@@ -10,7 +10,7 @@ use crate::catalog::EntryKind;
 families! {
     USAGE = Gauge("sapwood_limit_usage", "How much of a limit is in use.");
     MAX = Gauge("sapwood_limit_max", "The usage at which a limit refuses more.");
-    REFUSED = Counter("sapwood_producers_refused_total", "Batches of new producers that were refused because their topic has too many.");
+    REFUSED = Counter("sapwood_producers_refused_total", "Batches of new producers that were refused because their client or topic has too many.");
     IDS = Gauge("sapwood_coordinator_ids", "Groups, or transactional ids, that the broker remembers.");
 }
 
